@@ -14,7 +14,10 @@ from modeling_maskdec.errors import MaskDecError
 def main(argv: Sequence[str]) -> int | None:
     parser = command_parser("train")
     parser.allow_abbrev = False
-    parser.usage = "maskdec train RECIPE --output DIR [--seed N] [--resume] [--processes N] [--section.field VALUE ...]"
+    parser.usage = (
+        "maskdec train RECIPE --output DIR [--seed N] [--resume | --overwrite] [--processes N] "
+        "[--section.field VALUE ...]"
+    )
     parser.epilog = (
         "Any field of the recipe can be overridden, as in --training.steps 500 or --model.dropout 0.1. "
         "The sections are model, tokenizer, data and training; a run's recipe.yaml lists every field."
@@ -23,6 +26,7 @@ def main(argv: Sequence[str]) -> int | None:
     parser.add_argument("--output", metavar="DIR", required=True, help="a new or empty folder for the model")
     parser.add_argument("--seed", metavar="N", type=int, help="seeds the weights, the dropout and the data")
     parser.add_argument("--resume", action="store_true", help="continue the run in DIR from its last checkpoint")
+    parser.add_argument("--overwrite", action="store_true", help="replace the run in DIR; other files there stay")
     parser.add_argument("--processes", metavar="N", type=int, default=1, help="train in N processes on this machine")
     # The recipe's loader knows the fields, but takes seconds to import: accept any dotted flag here.
     dotted = {flag for word in argv if (flag := word.partition("=")[0]).startswith("--") and "." in flag}
@@ -35,7 +39,7 @@ def main(argv: Sequence[str]) -> int | None:
     overrides = {key: value for key, value in vars(arguments).items() if f"--{key}" in dotted}
     if arguments.seed is not None:
         overrides["seed"] = arguments.seed
-    work = partial(_train, arguments.recipe, overrides, arguments.output, arguments.resume)
+    work = partial(_train, arguments.recipe, overrides, arguments.output, arguments.resume, arguments.overwrite)
     if arguments.processes == 1:
         return work()
     if "LOCAL_RANK" in os.environ:
@@ -43,12 +47,12 @@ def main(argv: Sequence[str]) -> int | None:
     return run_in_processes(work, arguments.processes)
 
 
-def _train(recipe: str, overrides: dict[str, object], output: str, resume: bool) -> None:
+def _train(recipe: str, overrides: dict[str, object], output: str, resume: bool, overwrite: bool) -> None:
     import torch.distributed as dist
 
     from maskdec.training import load_recipe, train
 
-    results = train(load_recipe(recipe, overrides), output, resume)
+    results = train(load_recipe(recipe, overrides), output, resume, overwrite=overwrite)
     if not dist.is_initialized() or dist.get_rank() == 0:
         print(f"Saved the model of step {results['best_step']} in {output}")
         for split in "validation", "test":

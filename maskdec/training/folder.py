@@ -10,6 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from maskdec.model_files import is_model_file
 from maskdec.training.recipe import Recipe, dotted_fields, load_recipe, to_yaml
 from modeling_maskdec.errors import MaskDecError
 
@@ -21,34 +22,38 @@ class RunFolder:
         self.path = path
         self.recipe_file = path / "recipe.yaml"
         self.log_file = path / "metrics.jsonl"
+        self.plot_file = path / "learning_curves.png"
+        self.tracker_logs = path / "logs" / "maskdec"
         self.results_file = path / "metrics.json"  # written last: it marks a finished run
         self.checkpoints = path / "checkpoints"
         self._partial = self.checkpoints / ".partial"  # the only place where anything is ever half written
         self._lock_file = self.checkpoints / ".lock"
         self._lock: FileLock | None = None
 
-    def claim(self, recipe: Recipe, resume: bool) -> None:
+    def claim(self, recipe: Recipe, resume: bool, overwrite: bool) -> None:
         """Take the folder for this run, until `close` or the death of this process."""
         if not self._holds_run() and not self._is_unused():
             what = "a model" if (self.path / "config.json").exists() else "other files"
             raise MaskDecError(f"{self.path} already holds {what}; choose a new or empty folder")
-        self.checkpoints.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(self._lock_file)
-        try:
-            self._lock.acquire(blocking=False)
-        except Timeout:
-            raise MaskDecError(f"{self.path} is in use by another run") from None
+        if overwrite or not self.results_file.exists():  # a finished run is only read, so it needs no lock
+            self._take_lock()
 
-        if not self._holds_run():
+        if overwrite or not self._holds_run():
             with self.staging("the recipe") as staged:
                 (staged / self.recipe_file.name).write_text(to_yaml(recipe), encoding="utf-8")
+                self._remove_earlier_run(recipe)
                 self.publish(staged)
         elif resume:
             self._check_unchanged(recipe)
         elif self.results_file.exists():
-            raise MaskDecError(f"{self.path} already holds a model; choose a new or empty folder")
+            raise MaskDecError(
+                f"{self.path} already holds a model; replace it with --overwrite, or choose another folder"
+            )
         else:
-            raise MaskDecError(f"{self.path} already holds a run; continue it with --resume, or choose another folder")
+            raise MaskDecError(
+                f"{self.path} already holds a run; continue it with --resume, replace it with --overwrite, "
+                "or choose another folder"
+            )
 
     def close(self) -> None:
         if self._lock:
@@ -56,6 +61,9 @@ class RunFolder:
 
     def results(self) -> dict[str, Any] | None:
         return json.loads(self.results_file.read_bytes()) if self.results_file.exists() else None
+
+    def has_weights(self) -> bool:
+        return self.results_file.exists() or self.latest_checkpoint() is not None
 
     def latest_checkpoint(self) -> Path | None:
         return max(self._whole_checkpoints(), key=lambda path: int(path.name.removeprefix("step-")), default=None)
@@ -67,6 +75,8 @@ class RunFolder:
         try:
             self._partial.mkdir()
             yield self._partial
+        except MaskDecError:
+            raise
         except Exception as error:  # safetensors and tokenizers report a full disk with classes of their own
             raise self.write_error(what, error) from error
         finally:
@@ -93,14 +103,43 @@ class RunFolder:
             _flush(path)
         staged.rename(self.checkpoints / f"step-{step}")
         _flush(self.checkpoints)
-        for path in older:  # renamed first, so that a folder called step-N is whole at every moment
-            shutil.rmtree(path.rename(self._partial))
+        for checkpoint in older:
+            self._remove_checkpoint(checkpoint)
+
+    def _take_lock(self) -> None:
+        self.checkpoints.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(self._lock_file)
+        try:
+            self._lock.acquire(blocking=False)
+        except Timeout:
+            raise MaskDecError(f"{self.path} is in use by another run") from None
+
+    def _remove_earlier_run(self, recipe: Recipe) -> None:
+        """Only what a run writes, and in the reverse order, so that what a crash leaves is an unfinished run."""
+        if (self.path / "adapter_config.json").exists():
+            raise MaskDecError(f"{self.path} also holds a PEFT adapter, which would hide the new model; move it away")
+        source = recipe.training.start_from
+        if source and Path(source).resolve().is_relative_to(self.path.resolve()):
+            raise MaskDecError(f"--overwrite would delete {source}, which the run starts from; choose another folder")
+        model_files = [file for file in self.path.iterdir() if is_model_file(file.name)]
+        for file in (self.results_file, self.path / "config.json", *model_files, self.plot_file):
+            file.unlink(missing_ok=True)
+        for checkpoint in self._whole_checkpoints():
+            self._remove_checkpoint(checkpoint)
+        self.log_file.unlink(missing_ok=True)
+        shutil.rmtree(self.tracker_logs, ignore_errors=True)
+
+    def _remove_checkpoint(self, checkpoint: Path) -> None:
+        """Renamed first, so that a folder called step-N is whole at every moment."""
+        self._partial.mkdir(exist_ok=True)
+        shutil.rmtree(checkpoint.rename(self._partial / checkpoint.name))
 
     def _whole_checkpoints(self) -> list[Path]:
         return [path for path in self.checkpoints.glob("step-*") if path.name.removeprefix("step-").isdecimal()]
 
     def _holds_run(self) -> bool:
-        return self.recipe_file.is_file() and self.checkpoints.is_dir()
+        has_recipe = self.recipe_file.is_file() and b"format_version:" in self.recipe_file.read_bytes()
+        return has_recipe and (self.checkpoints.is_dir() or self.results_file.is_file())
 
     def _is_unused(self) -> bool:
         """Missing, empty, or left by a run that died before its recipe was in place."""

@@ -29,23 +29,28 @@ from modeling_maskdec.errors import MaskDecError
 RESULTS_FORMAT_VERSION = 1
 
 
-def train(recipe: Recipe | str | PathLike[str], output: str | PathLike[str], resume: bool = False) -> dict[str, Any]:
+def train(
+    recipe: Recipe | str | PathLike[str], output: str | PathLike[str], resume: bool = False, *, overwrite: bool = False
+) -> dict[str, Any]:
     """Train a model and save it in `output`. Under a launcher such as torchrun, every process calls this.
 
     Args:
         recipe: The name of a built-in recipe, a YAML file, or what `load_recipe` returned.
         output: A new or empty folder. Afterwards it loads with `from_pretrained`.
         resume: Continue the run in `output` from its last checkpoint, if it has one.
+        overwrite: Replace the run in `output`, if there is one. Files that no run wrote stay as they are.
 
     Returns:
         The contents of `metrics.json`.
     """
+    if resume and overwrite:
+        raise MaskDecError("--resume continues a run and --overwrite replaces it: choose one")
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     check_trackers(recipe.training.trackers)
     processes, folder = Processes(recipe.training), RunFolder(Path(output))
     with processes.explaining_lost_peers(), closing(folder):
         run = Run(recipe, folder, processes)
-        if results := run.begin(resume):
+        if results := run.begin(resume, overwrite):
             return results
         with closing(run.log):
             run.learn()
@@ -68,15 +73,15 @@ class Run:
         self.progress = Progress(data_checksum=recipe.data.checksum())
         self.best_weights: dict[str, torch.Tensor] = {}
 
-    def begin(self, resume: bool) -> dict[str, Any] | None:
+    def begin(self, resume: bool, overwrite: bool) -> dict[str, Any] | None:
         """Claim the folder and pick up where it left off. Returns the results if the run had finished."""
         on_main, settings = self.processes.on_main, self.settings
         # A bad start_from is refused before the folder is touched, and a resumed run no longer needs it.
-        if settings.start_from and not (resume and on_main(self.folder.latest_checkpoint)):
+        if settings.start_from and not (resume and on_main(self.folder.has_weights)):
             copy_saved_weights(settings.start_from, self.model, self.tokenizer)
         self.learner = Learner(self.model, settings, self.recipe.seed, self.processes)
         self.learner.warm_up(self.batches[0])
-        on_main(lambda: self.folder.claim(self.recipe, resume))
+        on_main(lambda: self.folder.claim(self.recipe, resume, overwrite))
         if results := on_main(self.folder.results):
             self._say(f"The run in {self.folder.path} has already finished.")
             return results
@@ -136,7 +141,7 @@ class Run:
             }
             with self.folder.staging("the model") as staged:
                 save_model(self.model, self.tokenizer, staged)
-                plot_learning_curves(self.folder.log_file, self.progress.best_step, staged / "learning_curves.png")
+                plot_learning_curves(self.folder.log_file, self.progress.best_step, staged / self.folder.plot_file.name)
                 (staged / self.folder.results_file.name).write_text(json.dumps(results, indent=2) + "\n")
                 self.folder.publish(staged)
             return results

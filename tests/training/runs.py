@@ -103,6 +103,20 @@ def start(output, *flags):
     return Job(main, ["train", *arguments(output, *flags)])
 
 
+def run(output, *flags):
+    """In this process."""
+    return main(["train", *arguments(output, *flags)])
+
+
+def the_error(capsys):
+    (line,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error: ")]
+    return line
+
+
+def contents(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
+
+
 def wait_until(condition):
     deadline = time.monotonic() + DEADLINE
     while not condition():

@@ -8,7 +8,7 @@ import pytest
 import torch
 from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
-from training.runs import LONG, TINY, Job, arguments, checkpoints, logged, start, weights
+from training.runs import LONG, TINY, Job, arguments, checkpoints, contents, logged, run, start, the_error, weights
 from training.workers import report_peak_memory
 from transformers import AutoModel, AutoTokenizer, get_scheduler
 
@@ -19,25 +19,11 @@ from maskdec.training.batches import Examples
 from maskdec.training.models import copy_saved_weights, new_model
 from maskdec.training.processes import Processes
 from maskdec.training.validation import score_examples
-from maskdec_cli import main
 from modeling_maskdec.pipeline_maskdec import answer_texts
-
-
-def run(output, *flags):
-    return main(["train", *arguments(output, *flags)])
 
 
 def results(output):
     return json.loads((output / "metrics.json").read_text())
-
-
-def contents(folder):
-    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file() and path.name != ".lock"}
-
-
-def the_error(capsys):
-    (line,) = [line for line in capsys.readouterr().err.splitlines() if line.startswith("error: ")]
-    return line
 
 
 def test_the_folder_is_a_model_with_its_recipe_metrics_and_plot(plain_run):
@@ -180,7 +166,7 @@ def test_a_mistake_is_named_before_the_folder_is_made(tmp_path, plain_run, capsy
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.parametrize("flags", [[], ["--resume"]])
+@pytest.mark.parametrize("flags", [[], ["--resume"], ["--overwrite"]])
 @pytest.mark.parametrize(
     ("name", "message"),
     [
@@ -236,7 +222,7 @@ def test_a_non_finite_loss_stops_the_run_and_keeps_weights_that_work(tmp_path, c
 def test_two_runs_cannot_share_a_folder(tmp_path, capsys):
     first = start(tmp_path, "--training.steps", 10**6)
     first.wait_until(lambda: checkpoints(tmp_path))
-    for flags in [], ["--resume"]:
+    for flags in [], ["--resume"], ["--overwrite"]:
         assert run(tmp_path, "--training.steps", 10**6, *flags) == 2
         assert "in use by another run" in the_error(capsys)
     steps = len(logged(tmp_path))

@@ -1,0 +1,22 @@
+"""Which files of a folder or a repository belong to a saved model, and so must go when another takes its place."""
+
+from fnmatch import fnmatchcase
+from importlib.resources import files
+
+SETTINGS = (
+    *("config.json", "generation_config.json"),
+    *("tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"),
+)
+WEIGHTS = ("model.safetensors", "model-*-of-*.safetensors", "model.safetensors.index.json")
+# The modules that models of earlier releases carry, whether or not this release has them.
+RELEASED_MODULES = (
+    *("attention", "bands", "binding", "caching", "decoding", "errors", "generation", "guessing", "input_checks"),
+    *("kernels", "layers", "layout", "masking", "masks", "patterns", "positions", "saving", "spelling", "stacks"),
+    *("stepping", "tiles"),
+)
+
+
+def is_model_file(name: str) -> bool:
+    code = {f"{module}.py" for module in RELEASED_MODULES}
+    code |= {file.name for file in files("modeling_maskdec").iterdir() if file.name.endswith(".py")} - {"__init__.py"}
+    return any(fnmatchcase(name, pattern) for pattern in (*SETTINGS, *WEIGHTS, *code))
