@@ -1,5 +1,6 @@
 # The classic encoder-decoder: sinusoidal positions, the pad, causal and cross masks, digits in written order.
-format_version: 1
+format_version: 2
+task: arithmetic
 model:
   d_model: 64
   encoder_layers: 2

@@ -1,5 +1,6 @@
 # Addition and subtraction of up to 5 digits and multiplication of up to 2, in one model with the plain masks.
-format_version: 1
+format_version: 2
+task: arithmetic
 model:
   d_model: 96
   encoder_layers: 2

@@ -1,5 +1,6 @@
 # Your own pairs: maskdec train pairs --data.train FILE --output DIR. `auto` follows the number of pairs.
-format_version: 1
+format_version: 2
+task: pairs
 model:
   d_model: auto
   ffn_dim: auto
@@ -14,8 +15,6 @@ model:
   encoder_pattern: Window(before=3, after=3) | Strided(1)
   decoder_pattern: Window(before=3, after=0) | Strided(1)
   cross_pattern: Window(before=6, after=6) | Strided(1)
-data:
-  train: null
 training:
   steps: auto
   batch_size: auto

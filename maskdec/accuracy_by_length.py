@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pandas as pd
 
-from maskdec.data.problems import OPERATIONS, parse_problem
 from maskdec.evaluation import Outcome, percent
+from maskdec.tasks.problems import OPERATIONS, parse_problem
 
 MOST_BANDS = 12  # of lengths along a side; more would not fit a terminal
 

@@ -26,7 +26,7 @@ TASK = "text2text-generation"
 METRICS = {"exact_match": "Exact match", "symbol_error_rate": "Symbol error rate"}
 # Any other text in a recipe may be a path on the trainer's machine.
 PUBLIC_TEXT_FIELDS = {
-    *("positions", "initial_offset_bias", *PATTERN_FIELDS),
+    *("task", "positions", "initial_offset_bias", *PATTERN_FIELDS),
     *("operators", "source_separator", "target_separator", "feature_separator", "normalization"),
     *("source_column", "target_column", "feature_column", "delimiter", "encoding"),
     *("optimizer", "schedule", "precision"),

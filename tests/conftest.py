@@ -4,7 +4,7 @@ from hypothesis import settings
 from support import PAD, PLACE_MASKS, tiny_model
 
 from maskdec import MaskDecTokenizer
-from maskdec.data.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic import ArithmeticCorpus
 from maskdec.training.muon import Muon
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=50)

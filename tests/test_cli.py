@@ -11,7 +11,7 @@ import pytest
 
 import maskdec_cli
 from maskdec import MaskDecTokenizer
-from maskdec.data.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic import ArithmeticCorpus
 from maskdec_cli import predict
 
 

@@ -7,9 +7,9 @@ from support import tiny_model
 
 from maskdec import MaskDecError, MaskDecTokenizer, MaskDecWarning, evaluation
 from maskdec.accuracy_by_length import length_tables, operand_lengths, save_heat_map
-from maskdec.data.arithmetic import ArithmeticCorpus
 from maskdec.evaluation import Outcome, evaluate, percent
 from maskdec.loading import load_model
+from maskdec.tasks.arithmetic import ArithmeticCorpus
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Batches as a pure function of the seed and the step: there is no loader state to save, and no rank has its own."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from typing import NamedTuple, Protocol, Self
@@ -10,19 +10,11 @@ import torch
 from torch import Tensor
 
 from maskdec.data.pairs import Pair
+from maskdec.tasks import Task
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 IGNORED = -100  # the label of padding
 BLOCK_ROWS = 4096  # a stream is drawn and tokenised about this many rows at a time
-
-
-class Corpus(Protocol):
-    """What batching asks of a source of pairs."""
-
-    @property
-    def train_size(self) -> int | None: ...
-
-    def training_rows(self, start: int, stop: int) -> list[Pair]: ...
 
 
 class Rows(NamedTuple):
@@ -33,10 +25,9 @@ class Rows(NamedTuple):
     lengths: Tensor
 
     @classmethod
-    def encode(cls, texts: Sequence[str], tokenizer: MaskDecTokenizer, target: bool) -> "Rows":
+    def joined(cls, blocks: Iterable[list[list[int]]]) -> "Rows":
         ids, lengths = [], []
-        for start in range(0, len(texts), BLOCK_ROWS):
-            rows = tokenizer.encode_texts(texts[start : start + BLOCK_ROWS], target)
+        for rows in blocks:
             ids.append(np.fromiter(chain.from_iterable(rows), np.int32))
             lengths.append(np.fromiter(map(len, rows), np.int64))
         counts = torch.from_numpy(np.concatenate(lengths))
@@ -60,9 +51,10 @@ class Examples:
     pad_token_id: int
 
     @classmethod
-    def encode(cls, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> Self:
-        sources = Rows.encode([pair.source for pair in pairs], tokenizer, target=False)
-        targets = Rows.encode([pair.target for pair in pairs], tokenizer, target=True)
+    def encode(cls, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer, task: Task) -> Self:
+        blocks = [pairs[start : start + BLOCK_ROWS] for start in range(0, len(pairs), BLOCK_ROWS)]
+        sources = Rows.joined(tokenizer.encode_texts([pair.source for pair in block]) for block in blocks)
+        targets = Rows.joined(task.target_ids(block, tokenizer) for block in blocks)
         return cls(sources, targets, tokenizer.pad_token_id)
 
     def __len__(self) -> int:
@@ -94,7 +86,7 @@ class Batches(Protocol):
 class StreamedBatches:
     """An endless corpus in its own order, with one block of it in memory."""
 
-    def __init__(self, corpus: Corpus, tokenizer: MaskDecTokenizer, batch_size: int) -> None:
+    def __init__(self, corpus: Task, tokenizer: MaskDecTokenizer, batch_size: int) -> None:
         self.corpus, self.tokenizer, self.batch_size = corpus, tokenizer, batch_size
         self.block_rows = max(BLOCK_ROWS // batch_size, 1) * batch_size
         self.block_number = -1
@@ -103,7 +95,7 @@ class StreamedBatches:
         number, first = divmod(step * self.batch_size, self.block_rows)
         if number != self.block_number:
             pairs = self.corpus.training_rows(number * self.block_rows, (number + 1) * self.block_rows)
-            self.block, self.block_number = Examples.encode(pairs, self.tokenizer), number
+            self.block, self.block_number = Examples.encode(pairs, self.tokenizer, self.corpus), number
         return self.block[first : first + self.batch_size]
 
 
@@ -142,7 +134,7 @@ class SortedBatches:
 
 
 def training_batches(
-    corpus: Corpus, tokenizer: MaskDecTokenizer, batch_size: int, seed: int, sorted_batches: int = 1
+    corpus: Task, tokenizer: MaskDecTokenizer, batch_size: int, seed: int, sorted_batches: int = 1
 ) -> Batches:
     if corpus.train_size is not None:  # in a pool of several epochs, sorting would bring a row's copies together
         sorted_batches = min(sorted_batches, corpus.train_size // batch_size)
@@ -151,4 +143,5 @@ def training_batches(
         return SortedBatches(pools, sorted_batches, seed)
     if corpus.train_size is None:
         return StreamedBatches(corpus, tokenizer, batch_size)
-    return ShuffledBatches(Examples.encode(corpus.training_rows(0, corpus.train_size), tokenizer), batch_size, seed)
+    examples = Examples.encode(corpus.training_rows(0, corpus.train_size), tokenizer, corpus)
+    return ShuffledBatches(examples, batch_size, seed)

@@ -67,7 +67,7 @@ class Run:
         self.batches = training_batches(
             recipe.data, self.tokenizer, self.settings.batch_size, recipe.seed, self.settings.sorted_batches
         )
-        self.validation_examples = Examples.encode(recipe.data.held_out("validation"), self.tokenizer)
+        self.validation_examples = Examples.encode(recipe.data.held_out("validation"), self.tokenizer, recipe.data)
         self.test_pairs = recipe.data.held_out("test")
         self.log = MetricsLog(folder, processes.accelerator)
         self.progress = Progress(data_checksum=recipe.data.checksum())

@@ -23,7 +23,8 @@ BOUND_TO_WEIGHTS = (
 def new_model(recipe: Recipe) -> tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]:
     recipe.data.require_at_most(recipe.model.max_source_length)
     tokenizer = recipe.data.tokenizer(recipe.tokenizer.reverse)
-    config = MaskDecConfig(vocab_size=len(tokenizer), **recipe.data.model_facts(), **asdict(recipe.model))
+    facts = {"vocab_size": len(tokenizer), "trained_task": recipe.data.record()} | recipe.data.model_facts()
+    config = MaskDecConfig(**facts, **asdict(recipe.model))
     torch.manual_seed(recipe.seed)
     return MaskDecForConditionalGeneration(config), tokenizer
 

@@ -1,48 +1,52 @@
 """The typed recipe of a training run, read from YAML with dotted overrides."""
 
+import inspect
+import json
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from copy import copy
+from dataclasses import dataclass, field, fields, make_dataclass, replace
 from difflib import get_close_matches
-from importlib.resources import files
 from os import PathLike
-from pathlib import Path
 from typing import Any, Literal
 
 import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
-from maskdec.data.arithmetic import ArithmeticCorpus
-from maskdec.data.corpus import PairCorpus
+from maskdec.tasks import Task, all_tasks, task_named
+from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.training.recipe_files import FORMAT_VERSION, SECTIONS, dotted, recipe_values
 from maskdec.training.sizing import AUTO, SIZED_FIELDS, sized_for
+from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
 
-FORMAT_VERSION = 1
-# Taken as they are given: a parser would read a space as nothing, and cannot take a Dataset.
-VERBATIM = {"train", "validation", "test", "source_separator", "target_separator", "feature_separator", "delimiter"}
+# The config's fields that the task, the tokenizer or transformers decide. So they do any whose name starts `trained_`.
+NOT_MODEL_SETTINGS = {
+    *("vocab_size", "pad_token_id", "unk_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"),
+    *("use_cache", "is_encoder_decoder", "tie_word_embeddings", "format_version"),
+}
 
 
-@dataclass(frozen=True, kw_only=True)
-class ModelSettings:
-    """The fields of `MaskDecConfig` that do not follow from the data. The config checks them."""
+def _model_settings() -> type:
+    """A dataclass of the config's own fields that a recipe sets. The config checks their values."""
+    defaults = MaskDecConfig()
 
-    d_model: int = 64
-    encoder_layers: int = 2
-    decoder_layers: int = 2
-    num_attention_heads: int = 4
-    ffn_dim: int = 256
-    dropout: float = 0.0
-    pre_norm: bool = True
-    positions: Literal["sinusoidal", "rotary", "none"] = "sinusoidal"
-    place_embeddings: int = 0
-    offset_bias: bool = False
-    initial_offset_bias: Literal["random", "near"] = "random"
-    encoder_pattern: str | None = None
-    decoder_pattern: str | None = None
-    cross_pattern: str | None = None
-    segment_token_id: int | None = None
-    max_source_length: int = 4096
-    warn_on_long_input: bool = True
+    def with_default(name: str) -> Any:
+        value = getattr(defaults, name)
+        return field(default_factory=lambda: copy(value)) if isinstance(value, dict | list) else field(default=value)
+
+    own = inspect.get_annotations(MaskDecConfig)
+    settings = [
+        (one.name, one.type, with_default(one.name))
+        for one in fields(MaskDecConfig)
+        if one.name in own and one.name not in NOT_MODEL_SETTINGS and not one.name.startswith("trained_")
+    ]
+    kind = make_dataclass("ModelSettings", settings, frozen=True, kw_only=True)
+    kind.__module__ = __name__
+    return kind
+
+
+ModelSettings: Any = _model_settings()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -90,13 +94,13 @@ class TrainingSettings:
 
 @dataclass(frozen=True, kw_only=True)
 class Recipe:
-    """Everything that decides the result of a run. `seed` seeds the weights, the dropout and the corpus."""
+    """Everything that decides the result of a run. `seed` seeds the weights, the dropout and the task's data."""
 
     format_version: int = FORMAT_VERSION
     seed: int = 0
     model: ModelSettings = field(default_factory=ModelSettings)
     tokenizer: TokenizerSettings = field(default_factory=TokenizerSettings)
-    data: ArithmeticCorpus | PairCorpus = field(default_factory=ArithmeticCorpus)
+    data: Task = field(default_factory=ArithmeticCorpus)
     training: TrainingSettings = field(default_factory=TrainingSettings)
 
     def __post_init__(self) -> None:
@@ -105,34 +109,22 @@ class Recipe:
         for name in "validation_size", "test_size":
             if getattr(self.data, name, 1) < 1:
                 raise MaskDecError(f"data.{name} must be at least 1 for training")
-        if self.data.seed != self.seed:  # an unchanged corpus keeps what it has read
+        if self.data.seed != self.seed:  # an unchanged task keeps what it has read
             object.__setattr__(self, "data", replace(self.data, seed=self.seed))
-
-
-SECTIONS: dict[str, Any] = {
-    "model": ModelSettings,
-    "tokenizer": TokenizerSettings,
-    "data": ArithmeticCorpus,
-    "training": TrainingSettings,
-}
 
 
 def load_recipe(recipe: str | PathLike[str], overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a built-in recipe or a YAML file, then apply overrides such as `{"training.steps": 500}`.
 
-    With `data.train`, the data are pairs. They are read here if a field is `auto`.
+    The task's data is read here if a field is `auto`.
     """
-    written, overrides = _dotted(_read(recipe)), dict(overrides or {})
-    if "data.train" in overrides and "data.train" not in written:  # pairs take the place of drawn problems
-        written = {key: value for key, value in written.items() if not key.startswith("data.")}
-    values = written | overrides
-    if str(version := values.get("format_version", FORMAT_VERSION)) != str(FORMAT_VERSION):
-        raise MaskDecError(f"{recipe} has format_version {version}, but this maskdec reads {FORMAT_VERSION}")
-    kinds: dict[str, Any] = SECTIONS | {"data": PairCorpus} if "data.train" in values else SECTIONS
+    values = recipe_values(recipe, overrides or {})
+    task = task_named(values.pop("task"))
+    kinds = {"model": ModelSettings, "tokenizer": TokenizerSettings, "data": task, "training": TrainingSettings}
     _check_names(values, kinds)
     sized = [key for key in SIZED_FIELDS if values.get(key) == AUTO]
     seed, sections = _parse({key: value for key, value in values.items() if key not in sized}, kinds)
-    data = kinds["data"](**sections.pop("data"), seed=seed)
+    data = task(**sections.pop("data"), seed=seed)
     for key in sized:
         if data.train_size is None:
             raise MaskDecError(f"{key} cannot be auto with an endless corpus: give it a value, or set data.train_size")
@@ -141,38 +133,60 @@ def load_recipe(recipe: str | PathLike[str], overrides: Mapping[str, Any] | None
     return Recipe(seed=seed, data=data, **{name: kinds[name](**settings) for name, settings in sections.items()})
 
 
+def _keys(section: str, kind: Any) -> list[str]:
+    return [f"{section}.{one.name}" for one in fields(kind) if one.name != "seed"]
+
+
 def _check_names(values: dict[str, Any], kinds: dict[str, Any]) -> None:
-    known = ["format_version", "seed"]
-    known += [f"{name}.{one.name}" for name, kind in kinds.items() for one in fields(kind) if one.name != "seed"]
+    known = ["seed", *(key for section, kind in kinds.items() for key in _keys(section, kind))]
     for key in sorted(values.keys() - set(known)):
-        if key in {f"data.{one.name}" for one in fields(PairCorpus) if one.name != "seed"}:
-            raise MaskDecError(f"{key} is a field of pairs, so it needs data.train")
-        close = get_close_matches(key, known, n=1, cutoff=0.7)
-        hint = f"did you mean {close[0]}?" if close else f"the fields are {', '.join(known)}"
-        raise MaskDecError(f"{key} is not a recipe field; {hint}")
+        if owners := sorted(name for name, task in all_tasks().items() if key in _keys("data", task)):
+            raise MaskDecError(
+                f"{key} is not a field of the {kinds['data'].name} task, but of {', '.join(owners)}"
+                + ("; pairs need data.train" if "pairs" in owners else "")
+            )
+        close = get_close_matches(key, ["task", *known], n=1, cutoff=0.7)
+        hint = f"did you mean {close[0]}?" if close else f"the fields are task, {', '.join(known)}"
+        raise MaskDecError(f"{' '.join(key.split()):.80} is not a recipe field; {hint}")
 
 
 def _parse(values: dict[str, Any], kinds: dict[str, Any]) -> tuple[int, dict[str, dict[str, Any]]]:
     """The seed, and each section's typed fields."""
-    verbatim = {name: _verbatim(values.pop(f"data.{name}")) for name in VERBATIM if f"data.{name}" in values}
+    # Taken as they are given: a parser would read a space as nothing, and cannot take a Dataset or a function.
+    objects = {one.name for one in fields(kinds["data"]) if one.type is Any}
+    marks = {one.name for one in fields(kinds["data"]) if one.name.endswith(("separator", "delimiter"))}
+    verbatim = {
+        name: _verbatim(f"data.{name}", values.pop(f"data.{name}"), text_only=name in marks)
+        for name in sorted(objects | marks)
+        if f"data.{name}" in values
+    }
     parser = ArgumentParser(exit_on_error=False)
-    parser.add_argument("--format_version", type=int, default=FORMAT_VERSION)
     parser.add_argument("--seed", type=int, default=0)
     for name, kind in kinds.items():
-        skipped = {"seed", *VERBATIM} & {one.name for one in fields(kind)}
-        parser.add_class_arguments(kind, name, skip=skipped, instantiate=False)
-    try:
-        parsed = parser.parse_args([f"--{key}={'null' if value is None else value}" for key, value in values.items()])
-    except ArgumentError as error:
-        raise MaskDecError(f"bad recipe value: {' '.join(str(error).split())}") from None
-    sections = {name: parsed[name].as_dict() for name in kinds}
+        parser.add_class_arguments(
+            kind, name, skip={"seed", *objects, *marks} if name == "data" else None, instantiate=False
+        )
+    parsed = parser.get_defaults()
+    for key, value in values.items():  # one by one, so that every error can name its field
+        try:
+            parsed[key] = parser.parse_args([f"--{key}={_as_argument(value)}"], defaults=False)[key]
+        except (ArgumentError, ValueError, OverflowError, RecursionError) as error:
+            raise MaskDecError(f"bad recipe value for {key}: {' '.join(str(error).split()):.400}") from None
+    sections = {name: {key: parsed[name][key] for key in vars(parsed[name])} for name in kinds}
     sections["data"] |= verbatim
     return parsed.seed, sections
 
 
-def _verbatim(value: Any) -> Any:
+def _as_argument(value: Any) -> str:
+    is_data = value is None or isinstance(value, dict | list | tuple)
+    return json.dumps(value, default=str, ensure_ascii=False) if is_data else str(value)
+
+
+def _verbatim(key: str, value: Any, text_only: bool) -> Any:
     if isinstance(value, str | int | float | PathLike):
         return None if value == "null" else str(value)
+    if text_only and value is not None:
+        raise MaskDecError(f"{key} must be text, not {value!r:.60}")
     return value
 
 
@@ -181,11 +195,11 @@ def to_yaml(recipe: Recipe) -> str:
 
 
 def dotted_fields(recipe: Recipe) -> dict[str, Any]:
-    return _dotted(_nested(recipe))
+    return dotted(_nested(recipe))
 
 
 def _nested(recipe: Recipe) -> dict[str, Any]:
-    nested: dict[str, Any] = {"format_version": recipe.format_version, "seed": recipe.seed}
+    nested: dict[str, Any] = {"format_version": FORMAT_VERSION, "task": recipe.data.name, "seed": recipe.seed}
     for name in SECTIONS:
         section = getattr(recipe, name)
         nested[name] = {one.name: _written(getattr(section, one.name)) for one in fields(section) if one.name != "seed"}
@@ -194,34 +208,5 @@ def _nested(recipe: Recipe) -> dict[str, Any]:
 
 def _written(value: Any) -> Any:
     """A dataset in memory cannot stand in a file, so its kind does."""
-    return value if isinstance(value, str | int | float | list | None) else f"<{type(value).__name__} from Python>"
-
-
-def _dotted(nested: dict[str, Any]) -> dict[str, Any]:
-    dotted: dict[str, Any] = {}
-    for key, value in nested.items():
-        if isinstance(value, dict):
-            dotted |= {f"{key}.{name}": inner for name, inner in value.items()}
-        elif key not in SECTIONS:
-            dotted[str(key)] = value
-        elif value is not None:  # a heading with nothing under it is fine
-            raise MaskDecError(f"the recipe's {key} section must hold `field: value` lines, but is {value!r}")
-    return dotted
-
-
-def _read(recipe: str | PathLike[str]) -> dict[str, Any]:
-    built_in = {
-        file.name.removesuffix(".yaml"): file
-        for file in files("maskdec_configuration").iterdir()
-        if file.name.endswith(".yaml") and not file.name.startswith("launch_")
-    }
-    file = built_in.get(str(recipe), Path(recipe))
-    if not file.is_file():
-        raise MaskDecError(f"{recipe} is neither a file nor a built-in recipe ({', '.join(sorted(built_in))})")
-    try:
-        nested = yaml.safe_load(file.read_bytes())
-    except yaml.YAMLError as error:
-        raise MaskDecError(f"{recipe} is not valid YAML: {' '.join(str(error).split())}") from None
-    if not isinstance(nested, dict):
-        raise MaskDecError(f"{recipe} is not a recipe: it must hold sections such as `model:` and `training:`")
-    return nested
+    is_plain = isinstance(value, str | int | float | None) or type(value) in (list, dict)
+    return value if is_plain else f"<{type(value).__name__} from Python>"

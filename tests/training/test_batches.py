@@ -4,8 +4,9 @@ import pytest
 import torch
 
 from maskdec import MaskDecTokenizer
-from maskdec.data.arithmetic import ArithmeticCorpus
 from maskdec.data.pairs import Pair
+from maskdec.tasks import Task
+from maskdec.tasks.arithmetic import ArithmeticCorpus
 from maskdec.training.batches import BLOCK_ROWS, Examples, training_batches
 
 TOKENIZER = MaskDecTokenizer()
@@ -14,6 +15,8 @@ CPU = torch.device("cpu")
 
 class Numbers:
     """Row n is the number n."""
+
+    target_ids = Task.target_ids
 
     def __init__(self, train_size):
         self.train_size = train_size
@@ -31,7 +34,7 @@ def numbers(batch):
 @pytest.mark.parametrize("reverse", [False, True])
 def test_inputs_are_what_the_tokenizer_gives_for_the_same_rows(reverse):
     tokenizer, pairs = MaskDecTokenizer(reverse=reverse), ArithmeticCorpus(max_digits=9).training_rows(0, 40)
-    inputs = Examples.encode(pairs, tokenizer)[3:6].model_inputs(CPU)
+    inputs = Examples.encode(pairs, tokenizer, ArithmeticCorpus())[3:6].model_inputs(CPU)
     sources, targets = map(list, zip(*pairs[3:6], strict=True))
     expected = tokenizer(sources, text_target=targets, padding=True, return_tensors="pt")
     assert torch.equal(inputs["input_ids"], expected.input_ids)

@@ -12,7 +12,7 @@ from torch.distributions import Categorical, kl_divergence
 from transformers import pipeline
 
 from maskdec import MaskDecError, MaskDecWarning
-from maskdec.data.corpus import PairCorpus
+from maskdec.tasks.pairs import PairCorpus
 from maskdec.training import load_recipe, train
 from maskdec.training.batches import Examples
 from maskdec.training.learner import Learner
@@ -155,7 +155,7 @@ def test_label_smoothing_mixes_in_the_uniform_distribution(tmp_path):
     settings = {"data.train": file, "model.dropout": 0, "training.label_smoothing": 0.25, "training.precision": "fp32"}
     recipe = load_recipe("pairs", QUICK | settings)
     model, tokenizer = new_model(recipe)
-    batch = Examples.encode(recipe.data.training_rows(0, 9), tokenizer)
+    batch = Examples.encode(recipe.data.training_rows(0, 9), tokenizer, recipe.data)
     loss, _ = Learner(model, recipe.training, 0, Processes(recipe.training)).compute_gradients(batch, step=0)
     inputs = batch.model_inputs(model.device)
     output = model(**inputs)
@@ -169,7 +169,7 @@ def test_consistency_adds_the_divergence_between_two_passes(tmp_path):
     recipe = load_recipe("pairs", QUICK | settings | {"data.train": file})
     (model, tokenizer), outputs = new_model(recipe), []
     model.lm_head.register_forward_hook(lambda _, __, logits: outputs.append(logits))
-    batch = Examples.encode(recipe.data.training_rows(0, 9), tokenizer)
+    batch = Examples.encode(recipe.data.training_rows(0, 9), tokenizer, recipe.data)
     loss, _ = Learner(model, recipe.training, 0, Processes(recipe.training)).compute_gradients(batch, step=0)
     labels = batch.model_inputs(model.device)["labels"]
     one, other = (Categorical(logits=logits[labels >= 0]) for logits in outputs[0].chunk(2))

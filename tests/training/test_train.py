@@ -81,7 +81,10 @@ def test_validation_without_decoding_agrees_with_decoding(adder_folder):
         for parameter in model.parameters():
             parameter.detach().mul_(1 + 0.08 * torch.randn_like(parameter))
     assert 0 < sum(right) < 80
-    assert score_examples(model, Examples.encode(pairs, tokenizer), 32, processes)[:, 1].bool().tolist() == right
+    assert (
+        score_examples(model, Examples.encode(pairs, tokenizer, recipe.data), 32, processes)[:, 1].bool().tolist()
+        == right
+    )
 
 
 def test_early_stopping_saves_the_best_weights_and_not_the_last(tmp_path, capsys):
@@ -97,7 +100,8 @@ def test_early_stopping_saves_the_best_weights_and_not_the_last(tmp_path, capsys
     )
     assert (results(tmp_path)["best_step"], results(tmp_path)["steps"]) == (best["step"], best["step"] + 3 * 4)
     model, tokenizer = load_model(tmp_path)
-    validation = Examples.encode(load_recipe(TINY).data.held_out("validation"), tokenizer)
+    task = load_recipe(TINY).data
+    validation = Examples.encode(task.held_out("validation"), tokenizer, task)
     assert model(**validation.model_inputs(model.device)).loss.item() == pytest.approx(
         best["validation_loss"], abs=1e-5
     )

@@ -49,9 +49,11 @@ def _save_gradients_and_scores(folder):
         processes.sharded = sharded and processes.count > 1
         model, tokenizer = new_model(recipe)
         learner = Learner(model, recipe.training, recipe.seed, processes)
-        loss, _ = learner.compute_gradients(Examples.encode(recipe.data.training_rows(0, 11), tokenizer), step=0)
+        loss, _ = learner.compute_gradients(
+            Examples.encode(recipe.data.training_rows(0, 11), tokenizer, recipe.data), step=0
+        )
         tensors = {key: whole(parameter.grad).clone() for key, parameter in learner.parameters.items()}
-        validation = Examples.encode(recipe.data.held_out("validation"), tokenizer)
+        validation = Examples.encode(recipe.data.held_out("validation"), tokenizer, recipe.data)
         tensors |= {
             "loss": processes.sum(loss),
             "scores": score_examples(learner.whole_model(), validation, 8, processes),

@@ -11,7 +11,7 @@ from transformers import get_scheduler
 from benchmarks.cases import Facts, Size, Trial
 from benchmarks.trials.models import PAD, System, build
 from maskdec import MaskDecTokenizer
-from maskdec.data.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic import ArithmeticCorpus
 from maskdec.training.batches import IGNORED, Examples, training_batches
 from maskdec.training.learner import make_optimizers
 from maskdec.training.recipe import load_recipe
@@ -26,7 +26,7 @@ def until_goal(kind: str, recipe_name: str, overrides: dict[str, Any], goal: flo
     longest = max(corpus.longest_source, corpus.longest_target + 1)
     system = build(kind, Size.of(asdict(recipe.model)), longest, recipe.model.dropout, recipe.seed)
     batches = training_batches(corpus, tokenizer, settings.batch_size, recipe.seed, settings.sorted_batches)
-    validation = _inputs(Examples.encode(corpus.held_out("validation"), tokenizer))
+    validation = _inputs(Examples.encode(corpus.held_out("validation"), tokenizer, corpus))
     # The recipe gives Muon the linear maps under `model`, and AdamW the rest.
     view = nn.ModuleDict({"model": system.body, "whole": system.network})
     optimizers = make_optimizers(view, settings, half_dtype=None)

@@ -7,8 +7,8 @@ from itertools import groupby, islice, zip_longest
 import datasets
 import pytest
 
-from maskdec.data.arithmetic import ArithmeticCorpus
 from maskdec.data.pairs import Pair, read_pairs
+from maskdec.tasks.arithmetic import ArithmeticCorpus
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 

@@ -8,12 +8,13 @@ from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from random import Random
-from typing import Any
+from typing import Any, Self
 from zlib import crc32
 
 from maskdec.data.pairs import FileFormat, Pair, read_pairs, split_names
-from maskdec.data.problems import parse_problem
 from maskdec.evaluation import count_unseen
+from maskdec.tasks.problems import parse_problem
+from maskdec.tasks.task import Task
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import named, quoted
 from modeling_maskdec.spelling import Normalization
@@ -24,8 +25,11 @@ MOST_SPLIT_OFF = 1000  # more validation sources would slow a run without changi
 
 
 @dataclass(frozen=True, kw_only=True)
-class PairCorpus(FileFormat):
+class PairCorpus(FileFormat, Task):
     """Pairs from files, a `datasets` folder, the Hub or a `Dataset`. docs/pairs.md describes each field."""
+
+    name = "pairs"
+    private = ("train", "validation", "test")
 
     train: Any = None
     validation: Any = None
@@ -35,7 +39,6 @@ class PairCorpus(FileFormat):
     target_separator: str | None = None
     feature_separator: str = ";"
     normalization: Normalization | None = "NFD"
-    seed: int = 0
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -43,6 +46,10 @@ class PairCorpus(FileFormat):
             raise MaskDecError("there are no pairs to train on: name them with --data.train FILE")
         if not 0 < self.validation_share < 1:
             raise MaskDecError(f"data.validation_share must be between 0 and 1, but is {self.validation_share}")
+
+    @classmethod
+    def from_record(cls, settings: dict[str, Any]) -> Self:
+        raise MaskDecError("the model was trained on pairs from a file or a dataset, which it does not record")
 
     @property
     def train_size(self) -> int:
@@ -77,7 +84,6 @@ class PairCorpus(FileFormat):
         return tokenizer
 
     def model_facts(self) -> dict[str, Any]:
-        """What the model's config records of its training data."""
         return {
             "trained_source_length": self._longest("train", target=False),
             "trained_target_length": self._longest("train", target=True),
@@ -85,7 +91,6 @@ class PairCorpus(FileFormat):
         }
 
     def require_at_most(self, limit: int) -> None:
-        """Refuse a pair that the model could not take, before any training is spent."""
         for split, pairs in self._splits.items():
             for side, texts in enumerate(zip(*pairs, strict=True)):
                 for text, tokens in zip(texts, self._splitter.split_texts(texts, bool(side)), strict=True):

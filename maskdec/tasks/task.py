@@ -1,0 +1,74 @@
+"""What training and the benchmarks ask of a task."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from typing import TYPE_CHECKING, Any, ClassVar, Self
+
+from maskdec.data.pairs import Pair
+from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
+
+
+@dataclass(frozen=True, kw_only=True)
+class Task(ABC):
+    """A source of pairs, with the way that a model spells them. Its fields are a recipe's `data` section.
+
+    A subclass with a `name` of its own, in any module of this package, is what `task: NAME` in a recipe stands for.
+    """
+
+    name: ClassVar[str]
+    private: ClassVar[tuple[str, ...]] = ()  # the fields that hold a path, code or data, which no model records
+
+    seed: int = 0
+
+    if TYPE_CHECKING:  # a field in some tasks and a property in others
+
+        @property
+        def train_size(self) -> int | None:
+            """The number of training rows, or None for an endless stream."""
+
+    @abstractmethod
+    def training_rows(self, start: int, stop: int) -> list[Pair]:
+        """The same rows whenever they are asked for, so that a resumed run needs no state of the data."""
+
+    @abstractmethod
+    def held_out(self, split: str) -> list[Pair]:
+        """The `validation` or the `test` pairs."""
+
+    @abstractmethod
+    def tokenizer(self, reverse: bool) -> MaskDecTokenizer:
+        """A new tokenizer with the task's symbols."""
+
+    @abstractmethod
+    def model_facts(self) -> dict[str, Any]:
+        """The fields of the model's config that follow from the data, such as `trained_source_length`."""
+
+    @abstractmethod
+    def require_at_most(self, limit: int) -> None:
+        """Refuse sources that are longer than the model takes, before any training is spent."""
+
+    def target_ids(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> list[list[int]]:
+        """What the decoder learns to write for each pair, in its order and with `<eos>`.
+
+        A task whose decoder writes working overrides this. `Pair.target` stays the answer alone.
+        """
+        return tokenizer.encode_texts([pair.target for pair in pairs], target=True)
+
+    def pairs_of_length(self, length: int, count: int) -> list[Pair]:
+        """Test pairs of one length, in the task's own unit, for `maskdec lengths`."""
+        raise MaskDecError(f"the {self.name} task cannot draw pairs of a given length")
+
+    def checksum(self) -> int:
+        """Changes when data that the fields only point to does, so that a run cannot resume on other data."""
+        return 0
+
+    def record(self) -> dict[str, Any]:
+        """What a model's config keeps as `trained_task`."""
+        public = (one.name for one in fields(self) if one.name not in self.private)
+        return {"name": self.name, "settings": {name: getattr(self, name) for name in public}}
+
+    @classmethod
+    def from_record(cls, settings: dict[str, Any]) -> Self:
+        """The task again, from the settings in `record`. They are a stranger's, so they can name no file or code."""
+        return cls(**settings)

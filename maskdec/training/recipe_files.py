@@ -1,0 +1,85 @@
+"""A recipe's file and its overrides as one flat mapping, in today's format."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from importlib.resources import files
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from maskdec.tasks import task_named
+from modeling_maskdec.errors import MaskDecError
+
+FORMAT_VERSION = 2
+SECTIONS = ("model", "tokenizer", "data", "training")
+
+
+def recipe_values(recipe: str | PathLike[str], overrides: Mapping[str, Any]) -> dict[str, Any]:
+    """The values under dotted keys such as `training.steps`, with `task` among them. Their types are not checked."""
+    values = dotted(_read(recipe))
+    overrides = dict(overrides)
+    version = str(overrides.pop("format_version", values.pop("format_version", 1)))
+    if version not in ("1", "2"):
+        raise MaskDecError(f"{recipe} has format_version {version!s:.20}, but this maskdec reads 1 and 2")
+    if version == "1":  # which named no task, and had two
+        values.setdefault("task", "pairs" if "data.train" in values else "arithmetic")
+    if "task" not in values | overrides:
+        raise MaskDecError(f"{recipe} names no task: add a line such as `task: arithmetic`")
+
+    if "data.train" in overrides and "task" not in overrides and not _has_field(values["task"], "train"):
+        overrides["task"] = "pairs"
+    if overrides.get("task", values.get("task")) != values.get("task"):  # the data section was for another task
+        values = {key: value for key, value in values.items() if not key.startswith("data.")}
+    for key, value in overrides.items():
+        _override(values, key, value)
+    return values
+
+
+def _has_field(task: object, name: str) -> bool:
+    return name in {one.name for one in fields(task_named(task))}
+
+
+def _override(values: dict[str, Any], key: str, value: Any) -> None:
+    """A key of three parts, such as `model.counters.place`, sets one entry of a mapping."""
+    if key.count(".") < 2:
+        values[key] = value
+        return
+    key, _, entry = key.rpartition(".")
+    entries = values.get(key)
+    values[key] = (entries if isinstance(entries, dict) else {}) | {entry: value}
+
+
+def dotted(nested: dict[Any, Any]) -> dict[str, Any]:
+    flat: dict[str, Any] = {}
+    for key, value in nested.items():
+        if isinstance(value, dict):
+            flat |= {f"{key}.{name}": inner for name, inner in value.items()}
+        elif key not in SECTIONS:
+            flat[str(key)] = value
+        elif value is not None:  # a heading with nothing under it is fine
+            raise MaskDecError(f"the recipe's {key} section must hold `field: value` lines")
+    for key, value in flat.items():
+        entries = value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if any(isinstance(entry, dict | list) for entry in entries):  # through aliases, they can nest without end
+            raise MaskDecError(f"{key} is nested more deeply than any recipe field")
+    return flat
+
+
+def _read(recipe: str | PathLike[str]) -> dict[Any, Any]:
+    built_in = {
+        file.name.removesuffix(".yaml"): file
+        for file in files("maskdec_configuration").iterdir()
+        if file.name.endswith(".yaml") and not file.name.startswith("launch_")
+    }
+    file = built_in.get(str(recipe), Path(recipe))
+    if not file.is_file():
+        raise MaskDecError(f"{recipe} is neither a file nor a built-in recipe ({', '.join(sorted(built_in))})")
+    try:
+        nested = yaml.safe_load(file.read_bytes())
+    except (yaml.YAMLError, ValueError, RecursionError) as error:  # ValueError: a date or a number that cannot be
+        raise MaskDecError(f"{recipe} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(nested, dict):
+        raise MaskDecError(f"{recipe} is not a recipe: it must hold sections such as `model:` and `training:`")
+    return nested
