@@ -42,6 +42,7 @@ setup(
             "peft",
             "playwright",
             "psutil",
+            "pypdfium2",
             "pytest",
             "pytest-xdist",
             "ruff",

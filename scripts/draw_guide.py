@@ -98,7 +98,7 @@ def cross_attention(folder: Path, text: str) -> Figure:
     recording = record(model, tokenizer, text)
     steps = recording.steps["cross"][0]
     written = token_names(tokenizer, recording.answer_ids)
-    panels = weight_panels(steps.weights, steps.mask, written, recording.source_tokens)
+    panels = weight_panels(steps.weights, steps.mask, written, recording.source.tokens)
     title = f"{text} = {recording.answer}: what each head looks at"
     note = "Rows: the answer as it is written. Columns: the source." + " Both run backwards." * tokenizer.reverse
     return draw(panels, title, columns=2, note=note)
@@ -114,7 +114,7 @@ def screenshot(folder: Path, text: str, path: Path) -> None:
         # With room below, so that the tip of a cell in the last row covers no other.
         page.set_viewport_size({"width": 1120, "height": page.evaluate("document.documentElement.scrollHeight") + 90})
         page.get_by_label("layer 0, head 1").click()
-        page.locator("#attention .numbers span:not(:empty)").last.hover(force=True)
+        page.locator("#attention .numbers text").last.hover(force=True)
         page.screenshot(path=path)
 
 

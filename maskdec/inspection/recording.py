@@ -3,8 +3,9 @@
 import contextlib
 import re
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import torch
 from torch import Tensor
@@ -15,6 +16,7 @@ from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.generation import answer_limit
 from modeling_maskdec.input_checks import checked_text, quoted, unfamiliarity
+from modeling_maskdec.layout import ABSENT, Layout
 from modeling_maskdec.pipeline_maskdec import decode_batch
 
 AttentionName = Literal["encoder", "decoder", "cross"]
@@ -26,6 +28,13 @@ MODULE_NAMES: dict[AttentionName, str] = {
 MOST_CELLS = 10_000_000  # query and key pairs over all layers and heads; a report takes 11 bytes for each
 
 
+class Axis(NamedTuple):
+    """The tokens along one side of a grid. A counter's value is None for a token that lacks it, as padding does."""
+
+    tokens: list[str]
+    counters: dict[str, list[int | None]]
+
+
 @dataclass(frozen=True)
 class Recording:
     """Tokens are in the model's order, texts in the reader's."""
@@ -33,21 +42,24 @@ class Recording:
     text: str
     answer: str
     doubts: list[str]
-    source_tokens: list[str]
-    decoder_tokens: list[str]  # what each step reads
+    source: Axis
+    decoder: Axis  # what each step reads
     answer_ids: list[int]  # what each step writes
     probabilities: Tensor  # [steps, vocabulary]
     steps: dict[AttentionName, list[AttentionSteps]]  # one for each layer
 
-    def tokens(self, attention: AttentionName) -> tuple[list[str], list[str]]:
+    def axes(self, attention: AttentionName) -> tuple[Axis, Axis]:
         """The queries and the keys."""
         return (
-            self.source_tokens if attention == "encoder" else self.decoder_tokens,
-            self.decoder_tokens if attention == "decoder" else self.source_tokens,
+            self.source if attention == "encoder" else self.decoder,
+            self.decoder if attention == "decoder" else self.source,
         )
 
 
-def record(model: Any, tokenizer: Any, text: str, pad_to: int = 0) -> Recording:
+def record(
+    model: Any, tokenizer: Any, text: str, pad_to: int = 0, own_masks: Mapping[str, Tensor] | None = None
+) -> Recording:
+    """`own_masks` are 4-D masks under the names that the model's `forward` has for them."""
     config = getattr(model, "config", None)
     if config is None or config.model_type != MaskDecConfig.model_type or not hasattr(model, "generate"):
         raise MaskDecError(f"only a maskdec model that generates can be traced, not {type(model).__name__}")
@@ -55,11 +67,13 @@ def record(model: Any, tokenizer: Any, text: str, pad_to: int = 0) -> Recording:
     (ids,) = tokenizer.encode_texts([text])
     _check_size(config, max(len(ids), pad_to), 1)
     source = torch.tensor([ids + [config.pad_token_id] * (pad_to - len(ids))], device=model.device)
+    own_masks = {name: mask.to(model.device) for name, mask in (own_masks or {}).items()}
+    inputs = {"input_ids": source, "attention_mask": source != config.pad_token_id, **own_masks}
 
     steps: dict[AttentionName, list[AttentionSteps]] = {attention: [] for attention in MODULE_NAMES}
     with evaluating(model), contextlib.ExitStack() as hooks:
-        limit = answer_limit(config, len(ids))
-        sequence = model.generate(input_ids=source[:, : len(ids)], max_new_tokens=limit, check_inputs=False)
+        limit = min([answer_limit(config, len(ids)), *_steps_covered(own_masks)])
+        sequence = model.generate(**inputs, max_new_tokens=limit, check_inputs=False)
         sequence = getattr(sequence, "sequences", sequence)[:1]
         _check_size(config, source.shape[1], sequence.shape[1] - 1)
         for name, module in model.named_modules():
@@ -68,7 +82,7 @@ def record(model: Any, tokenizer: Any, text: str, pad_to: int = 0) -> Recording:
                     hooks.enter_context(
                         module.register_forward_hook(lambda _, __, out, kept=steps[attention]: kept.append(out[1]))
                     )
-        output = model(input_ids=source, decoder_input_ids=sequence[:, :-1], output_attentions=True, use_cache=False)
+        output = model(**inputs, decoder_input_ids=sequence[:, :-1], output_attentions=True, use_cache=False)
 
     cut = None if sequence[0, -1] == config.eos_token_id else "got an answer that was cut short"
     reasons = filter(None, (unfamiliarity(config, tokenizer, text), cut))
@@ -79,8 +93,8 @@ def record(model: Any, tokenizer: Any, text: str, pad_to: int = 0) -> Recording:
         text=text,
         answer=decode_batch(tokenizer, sequence)[0],
         doubts=doubts,
-        source_tokens=token_names(tokenizer, source[0].tolist()),
-        decoder_tokens=token_names(tokenizer, sequence[0, :-1].tolist()),
+        source=_axis(tokenizer, source, Layout.of(source, config.pad_token_id)),
+        decoder=_axis(tokenizer, sequence[:, :-1], Layout.of_range(0, sequence.shape[1] - 1)),
         answer_ids=sequence[0, 1:].tolist(),
         probabilities=output.logits[0].float().softmax(-1).cpu(),
         steps=steps,
@@ -91,6 +105,17 @@ def token_names(tokenizer: Any, ids: list[int]) -> list[str]:
     """The symbols as users write them. A model may have more ids than its tokenizer has tokens."""
     tokens = zip(ids, tokenizer.convert_ids_to_tokens(ids), strict=True)
     return [tokenizer.symbol(token) if token else f"<{each}>" for each, token in tokens]
+
+
+def _axis(tokenizer: Any, ids: Tensor, layout: Layout) -> Axis:
+    places = [None if place == ABSENT else place for place in layout.place[0].tolist()]
+    return Axis(token_names(tokenizer, ids[0].tolist()), {"position": list(range(ids.shape[1])), "place": places})
+
+
+def _steps_covered(own_masks: Mapping[str, Tensor]) -> list[int]:
+    """An answer can have no more steps than a decoder's mask has rows. A single row serves every step."""
+    rows = [mask.shape[2] for name, mask in own_masks.items() if not name.startswith("encoder")]
+    return [count for count in rows if count > 1]
 
 
 def _check_size(config: MaskDecConfig, source: int, steps: int) -> None:

@@ -33,6 +33,7 @@ class Trace:
     weights: Tensor
     output: Tensor
     has_bias: bool = False
+    answer: str | None = None  # the model's, where a model was traced
 
     def __repr__(self) -> str:
         def number(value: float) -> str:
@@ -94,6 +95,9 @@ def trace_model(
     layer: int = 0,
     head: int = 0,
     pad_to: int = 0,
+    encoder_self_attention_mask: Tensor | None = None,
+    decoder_self_attention_mask: Tensor | None = None,
+    cross_attention_mask: Tensor | None = None,
 ) -> Trace:
     """Trace one head of a maskdec model as it answers `text`.
 
@@ -101,19 +105,28 @@ def trace_model(
         attention: "encoder", "decoder" or "cross".
         layer: Counts from 0, and from the end if negative. So does `head`.
         pad_to: Pad the source to this length, to see the pad mask at work.
+        encoder_self_attention_mask: A mask of your own, of up to four dimensions, which the model joins with its own
+            as `forward` does. The model answers under it, and under the next two.
     """
     if attention not in MODULE_NAMES:
         raise MaskDecError(f"attention must be one of {', '.join(MODULE_NAMES)}, not {attention!r}")
-    recording = record(model, tokenizer, text, pad_to)
+    given = {
+        "encoder_self_attention_mask": encoder_self_attention_mask,
+        "decoder_self_attention_mask": decoder_self_attention_mask,
+        "cross_attention_mask": cross_attention_mask,
+    }
+    own_masks = {name: as_mask(mask) for name, mask in given.items() if mask is not None}
+    recording = record(model, tokenizer, text, pad_to, own_masks)
     layers = recording.steps[attention]
     layer, head = _index("layer", layer, len(layers)), _index("head", head, model.config.num_attention_heads)
-    query_tokens, key_tokens = recording.tokens(attention)
+    queries, keys = recording.axes(attention)
     return _one_head(
         layers[layer],
         head,
         title=f"{attention.capitalize()} attention, layer {layer}, head {head}",
-        query_tokens=query_tokens,
-        key_tokens=key_tokens,
+        query_tokens=queries.tokens,
+        key_tokens=keys.tokens,
+        answer=recording.answer,
         has_bias=bool(model.config.offset_bias and getattr(model.config, f"{attention}_pattern")),
     )
 

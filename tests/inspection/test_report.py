@@ -1,17 +1,28 @@
-"""The report, in a real browser."""
+"""The report, opened as a file in a real browser."""
 
+import html
+import io
 import os
 import shutil
 
+import numpy as np
+import pypdfium2
 import pytest
 import torch
-from playwright.sync_api import sync_playwright
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
 from support import EOS, tiny_model
 
 from maskdec import MaskDecTokenizer
 from maskdec.inspection import attention_report, trace_model
 from maskdec.loading import load_model
 from maskdec_cli import main
+
+SHORT, EIGHT_DIGITS = "12+345", "12345678+87654329"
+LONG = f"{'1234567890' * 10}+{'9876543210' * 10}"
+DESKTOP = {"viewport": {"width": 1200, "height": 1100}}
+PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
+QUIET = ["--disable-gpu", "--disable-quic", "--disable-smooth-scrolling"]
 
 
 @pytest.fixture(scope="module")
@@ -20,122 +31,304 @@ def browser():
     if chromium is None:
         (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs Chromium on the PATH")
     with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=["--disable-gpu", "--disable-quic"])
+        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+
+
+@pytest.fixture(scope="module")
+def adder(adder_folder):
+    model, tokenizer = load_model(adder_folder)
+    model.config.warn_on_long_input = False
+    return model, tokenizer
 
 
 @pytest.fixture
 def visit(browser, tmp_path):
-    """Opens page.html, and afterwards checks that it logged nothing and asked for nothing but itself."""
-    page = browser.new_page(viewport={"width": 1200, "height": 900})
-    complaints, requests, address = [], [], (tmp_path / "page.html").as_uri()
-    for event in ("console", "pageerror", "dialog"):
-        page.on(event, lambda complaint: complaints.append(str(complaint)))
-    page.on("request", lambda request: requests.append(request.url))
+    """Opens HTML as a file, and afterwards checks that the page logged nothing and asked for nothing but itself."""
+    path, pages, complaints, requests = tmp_path / "visited.html", [], [], set()
 
-    def visit():
-        page.goto(address)
+    def visit(text, fragment="", **device):
+        path.write_text(text, encoding="utf-8")
+        page = browser.new_page(**DESKTOP | device)
+        pages.append(page)
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda complaint: complaints.append(str(complaint)))
+        page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
+        page.goto(path.as_uri() + fragment)
         return page
 
     yield visit
-    page.close()
-    assert (complaints, requests) == ([], [address])
+    for page in pages:
+        page.close()
+    assert (complaints, requests) == ([], {path.as_uri()})
 
 
 def tip(page):
-    return dict(zip(page.locator("#tip dt").all_inner_texts(), page.locator("#tip dd").all_inner_texts(), strict=True))
+    """What the tip says, or None while it is hidden."""
+    lines = page.evaluate("document.querySelector('#tip:not([hidden])')?.innerText.split('\\n')")
+    return lines and dict(zip(lines[::2], lines[1::2], strict=True))
+
+
+def labels(page, axis):
+    return page.locator(f"#attention .{axis} .labels > *").all_text_contents()
+
+
+def centre(page, row, column, frame="#attention"):
+    """Where a cell is in the window, by the grid's box and the size that it announces."""
+    field = page.locator(f"{frame} .field")
+    height, width = (int(word) for word in field.get_attribute("aria-label").split() if word.isdigit())
+    box = field.bounding_box()
+    return box["x"] + (column + 0.5) * box["width"] / width, box["y"] + (row + 0.5) * box["height"] / height
 
 
 def hover(page, row, column, frame="#attention"):
-    cells = page.locator(f"{frame} .cells")
-    size = cells.bounding_box()["width"] / int(page.locator(f"{frame} canvas").get_attribute("width"))
-    cells.hover(position={"x": (column + 0.5) * size, "y": (row + 0.5) * size})
+    page.locator(frame).scroll_into_view_if_needed()
+    page.mouse.move(*centre(page, row, column, frame))
     return tip(page)
 
 
+def cell_of(facts):
+    return tuple(int(facts[side].partition("position ")[2].strip(")").split(",")[0]) for side in ("query", "key"))
+
+
 def assert_shows(facts, trace, row, column):
-    assert facts["query"].endswith(f"(position {row})")
-    assert facts["key"].endswith(f"(position {column})")
+    assert cell_of(facts) == (row, column)
     assert facts["mask"] == ("allowed" if trace.mask[row, column] else "forbidden")
     assert float(facts["score"]) == pytest.approx(float(trace.scores[row, column]), abs=1e-4)
     assert float(facts["weight"]) == pytest.approx(float(trace.weights[row, column]), abs=1e-4)
 
 
-def test_answer_masks_and_every_head(adder_folder, tmp_path, visit):
+def painted_cells(page, shape, frame="#attention"):
+    """The brightness, from 0 to 255, of a strip of pixels in each cell, below its number: [rows, columns, pixels]."""
+    picture = Image.open(io.BytesIO(page.locator(f"{frame} .field").screenshot())).convert("L")
+    cells = np.array(picture.resize((shape[1] * 20, shape[0] * 20), Image.Resampling.NEAREST), dtype=float)
+    return cells[16::20].reshape(*shape, 20)[..., 3:17]
+
+
+def assert_paints(cells, trace):
+    """Just the forbidden cells are hatched, and the greater a weight, the further its colour from that of none."""
+    assert ((np.ptp(cells, axis=-1) > 25) == ~trace.mask.numpy()).all()
+    assert abs(np.corrcoef(cells.mean(-1)[trace.mask], trace.weights[trace.mask])[0, 1]) > 0.9
+
+
+def test_answer_masks_and_every_head(adder_folder, adder, tmp_path, visit):
     assert main(["explain", str(adder_folder), "12 + 345", "--output", str(tmp_path / "page.html"), "--pad-to=8"]) == 0
-    page, (model, tokenizer) = visit(), load_model(adder_folder)
+    page = visit((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert page.inner_text("h1") == "12+345 → 357"
     assert page.locator("#written bdi").all_inner_texts() == [*"753", "<eos>"]
-    assert page.locator("#attention .keys bdi").all_inner_texts() == [*"543+21", "<pad>", "<pad>"]
+    assert labels(page, "keys") == [*"543+21", "<pad>", "<pad>"]
+    assert "tokens=['+']" in page.locator("#masks code").last.inner_text()
     assert hover(page, 0, 3, "[data-mask=encoder]")["mask"] == "allowed"
     assert hover(page, 0, 7, "[data-mask=cross]")["mask"] == "forbidden"
     assert hover(page, 0, 1, "[data-mask=decoder]")["mask"] == "forbidden"
 
     for attention, head in (("cross", 0), ("cross", 3), ("encoder", 1), ("decoder", 2)):
-        page.get_by_role("button", name=attention).click()
+        page.click(f"[data-attention={attention}]")
         page.get_by_label(f"layer 0, head {head}").click()
-        assert page.inner_text("#shown") == f"Layer 0, head {head}."
-        trace = trace_model(model, tokenizer, "12+345", attention, head=head, pad_to=8)
+        assert page.inner_text("#shown") == f"{attention.capitalize()} attention, layer 0, head {head}."
+        trace = trace_model(*adder, SHORT, attention, head=head, pad_to=8)
         for row, column in ((1, 1), (0, 2)):
             assert_shows(hover(page, row, column), trace, row, column)
-        opaque = page.locator("#attention canvas").evaluate(
-            "c => [...c.getContext('2d').getImageData(0, 0, c.width, c.height).data].filter((_, i) => i % 4 == 3)"
-        )
-        assert opaque == (trace.mask.flatten() * 255).tolist()
-
-    page.locator("#attention .cells").press("ArrowDown")
-    assert_shows(tip(page), trace, 1, 2)
     page.hover("h1")
-    assert page.is_hidden("#tip")
+    assert tip(page) is None
 
 
-def test_two_hundred_tokens(adder_folder, tmp_path, visit):
-    model, tokenizer = load_model(adder_folder)
-    model.config.warn_on_long_input = False
-    text = f"{'1234567890' * 10}+{'9876543210' * 10}"
-    (tmp_path / "page.html").write_text(attention_report(model, tokenizer, text), encoding="utf-8")
-    page = visit()
-    page.get_by_role("button", name="encoder").click()
-    assert page.locator("#attention .keys bdi").count() == 201
+def test_the_address_says_what_is_shown(adder, visit):
+    page = visit(attention_report(*adder, SHORT), "#attention=constructor&layer=9&head=-1&cell=x-99&counter=toString")
+    assert page.inner_text("#shown") == "Cross attention, layer 0, head 0."
+    page.click("[data-attention=encoder]")
+    page.get_by_label("layer 0, head 2").click()
+    page.mouse.click(*centre(page, 4, 1))
+    assert page.evaluate("location.hash") == "#attention=encoder&layer=0&head=2&cell=4-1"
+    page.mouse.move(0, 0)
+    page.reload()
+    assert page.inner_text("#shown") == "Encoder attention, layer 0, head 2."
+    assert_shows(tip(page), trace_model(*adder, SHORT, "encoder", head=2), 4, 1)
+
+
+def test_escape_closes_the_tip_and_the_browser_keeps_its_shortcuts(adder, visit):
+    page = visit(attention_report(*adder, SHORT))
+    page.evaluate("addEventListener('keydown', (event) => { window.taken = event.defaultPrevented; })")
+    page.mouse.click(*centre(page, 1, 2))
+    page.keyboard.press("Alt+ArrowLeft")
+    assert (page.evaluate("taken"), cell_of(tip(page))) == (False, (1, 2))
+    page.keyboard.press("ArrowLeft")
+    assert (page.evaluate("taken"), cell_of(tip(page))) == (True, (1, 1))
+    page.keyboard.press("Escape")
+    assert tip(page) is None
+
+    for frame in ("[data-mask=decoder]", "#attention", "[data-mask=cross]"):  # one click is enough in each
+        page.mouse.click(*centre(page, 2, 0, frame))
+        assert cell_of(tip(page)) == (2, 0)
+
+
+def test_an_answer_token_gives_the_second_choice(adder, visit):
+    model, tokenizer = adder
+    best = model(**tokenizer([SHORT], text_target=["357"], return_tensors="pt")).logits[0].softmax(-1).topk(2)
+    second = tokenizer.convert_ids_to_tokens(best.indices[:, 1])
+    page = visit(attention_report(*adder, SHORT), has_touch=True)
+    tokens = page.locator("#written li")
+    for step, point in enumerate([tokens.nth(0).hover, tokens.nth(1).tap, lambda: page.keyboard.press("ArrowRight")]):
+        point()
+        token, *_, probability = tip(page)["second choice"].split()
+        assert token == second[step]
+        assert float(probability) == pytest.approx(best.values[step, 1].item(), rel=0.05, abs=1e-4)
+
+
+@pytest.mark.parametrize("colours", [{}, {"color_scheme": "dark"}, {"forced_colors": "active"}], ids=str)
+def test_weights_and_hatching_show_in_every_scheme(adder, visit, colours):
+    page, trace = visit(attention_report(*adder, SHORT), **colours), trace_model(*adder, SHORT)
+    cells = painted_cells(page, trace.mask.shape)
+    assert_paints(cells, trace)
+    weakest = trace.weights.masked_fill(~trace.mask, 1).argmin()
+    assert (cells.mean(-1).flat[weakest] < 128) == ("color_scheme" in colours)
+    for number in page.locator("#attention .numbers text").all()[:4]:
+        assert np.ptp(Image.open(io.BytesIO(number.screenshot())).convert("L")) > 90
+
+
+def test_printing_without_backgrounds_keeps_the_grids_whole(adder, visit):
+    page = visit(attention_report(*adder, EIGHT_DIGITS), "#attention=encoder", color_scheme="dark")
+    sheets = list(pypdfium2.PdfDocument(page.pdf(print_background=False)))
+    first, last = (np.array(sheet.render(scale=1).to_pil().convert("RGB")) for sheet in (sheets[0], sheets[-1]))
+    assert (first == (0x3B, 0x82, 0xC4)).all(-1).sum() > 3000, "the masks' allowed cells are blue"
+    assert (first == 255).all(-1).mean() > 0.5, "paper is white, whatever the screen"
+    assert (last == (0xEB, 0xE8, 0xE2)).all(-1).sum() > 20000, "forbidden cells are hatched"
+
+    # The last number is in the head's last row and column, and a PDF holds no text that was cut off.
+    weight = trace_model(*adder, EIGHT_DIGITS, "encoder").weights[-1, -1]
+    text = sheets[-1].get_textpage()
+    words = text.get_text_range().split()
+    assert f"{weight:.2f}".removeprefix("0").replace("1.00", "1") in words
+    assert len([word for word in words if word.startswith(".") or word == "1"]) >= page.locator(".numbers text").count()
+    assert max(text.get_charbox(index)[2] for index in range(text.count_chars())) < sheets[-1].get_width()
+
+
+def test_a_head_is_saved_as_a_labelled_picture(adder, adder_folder, visit):
+    page = visit(attention_report(*adder, SHORT), "#attention=decoder&head=3", color_scheme="dark")
+    page.evaluate("""() => {
+        const serialize = XMLSerializer.prototype.serializeToString;
+        XMLSerializer.prototype.serializeToString = function (picture) {
+            window.texts = [...picture.querySelectorAll("text")].map((text) => text.textContent);
+            return serialize.call(this, picture);
+        };
+    }""")
+    with page.expect_download() as saved:
+        page.get_by_text("Save as a picture").click()
+    assert saved.value.suggested_filename == f"{adder_folder.name}-decoder-layer-0-head-3.png"
+    texts = page.evaluate("texts")
+    assert texts[:2] == [f"{adder_folder.name}: Decoder attention, layer 0, head 3", "12+345 → 357"]
+    assert {"<bos>", "forbidden"} <= set(texts)
+    assert str(adder_folder.parent) not in page.content()
+    picture = np.array(Image.open(saved.value.path()).convert("RGB"), dtype=int)
+    assert (picture[0, 0] == 255).all()
+    assert (picture[..., 2] - picture[..., 0] > 40).mean() > 0.02, "weights are blue"
+
+
+def test_on_a_phone(adder, visit):
+    page = visit(attention_report(*adder, EIGHT_DIGITS), **PHONE)
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    titles, grids = ([each.bounding_box() for each in page.locator(f"#masks {part}").all()] for part in ("b", ".grid"))
+    for title, above in zip(titles[1:], grids, strict=False):
+        assert title["y"] - (above["y"] + above["height"]) >= 24
+    assert centre(page, 0, 1)[0] - centre(page, 0, 0)[0] >= 24
+
+    page.locator("[data-mask=encoder]").scroll_into_view_if_needed()
+    page.touchscreen.tap(*centre(page, 5, 5, "[data-mask=encoder]"))
+    assert cell_of(tip(page)) == (5, 5)
+    (x, y), before = centre(page, 12, 3, "[data-mask=encoder]"), page.evaluate("scrollY")
+    finger = page.context.new_cdp_session(page)
+    for kind, rise in [("touchStart", 0), *(("touchMove", rise) for rise in (40, 80, 120, 120, 120))]:
+        finger.send("Input.dispatchTouchEvent", {"type": kind, "touchPoints": [{"x": x, "y": y - rise}]})
+    finger.send("Input.dispatchTouchEvent", {"type": "touchCancel", "touchPoints": []})
+    assert page.evaluate("scrollY") > before + 50
+    assert tip(page) is None
+
+    for frame in ("[data-mask=cross]", "#attention"):  # one tap is enough in each
+        page.locator(frame).scroll_into_view_if_needed()
+        page.touchscreen.tap(*centre(page, 2, 3, frame))
+        assert cell_of(tip(page)) == (2, 3)
+        box = page.locator("#tip").bounding_box()
+        assert 0 <= box["x"] <= 360 - box["width"]
+
+
+def test_finding_ones_way_in_a_sum_of_two_hundred_digits(adder, visit):
+    page, trace = visit(attention_report(*adder, LONG)), trace_model(*adder, LONG)
+    assert len(labels(page, "keys")) == 201
     assert page.evaluate("document.documentElement.scrollWidth") == 1200
 
-    trace = trace_model(model, tokenizer, text, "encoder")
+    page.select_option("#counter", "place")
+    assert page.locator("#attention .keys .ticks text").all_text_contents().count("90") == 2
+    page.fill("#value", "77")
+    for column in (77, 178):
+        page.press("#value", "Enter")
+        assert_shows(tip(page), trace, 77, column)
+        assert "place 77" in tip(page)["key"]
+
+    page.get_by_label("layer 0, head 1").click()
+    page.mouse.move(0, 0)
+    page.set_viewport_size({"width": 1000, "height": 1100})
+    page.locator("#attention").scroll_into_view_if_needed()
+    expect(page.locator("#attention .cursor")).to_be_in_viewport()
+    page.locator("#attention .field").press("ArrowLeft")
+    assert_shows(tip(page), trace_model(*adder, LONG, head=1), 77, 177)
+
+    for key in ["Shift+ArrowLeft"] * 5 + ["Shift+ArrowUp"] * 5:
+        page.keyboard.press(key)
+    cursor, corner = (page.locator(f"#attention .{part}").bounding_box() for part in ("cursor", "corner"))
+    assert cell_of(tip(page)) == (27, 127)
+    assert cursor["x"] >= corner["x"] + corner["width"] - 1
+    assert cursor["y"] >= corner["y"] + corner["height"] - 1
+
+    assert cell_of(hover(page, 30, 130)) == (30, 130)
+    page.mouse.wheel(0, 5 * (centre(page, 1, 0)[1] - centre(page, 0, 0)[1]))
+    expect(page.locator("#tip")).to_contain_text("position 35")
+    assert cell_of(tip(page)) == (35, 130)
+
     page.check("#fit")
     assert page.locator("#attention").evaluate("frame => frame.scrollWidth <= frame.clientWidth")
-    assert_shows(hover(page, 200, 99), trace, 200, 99)
+    assert cell_of(hover(page, 100, 199)) == (100, 199)
+    page.fill("#value", "500")
+    page.press("#value", "Enter")
+    assert page.inner_text("#found") == "No token has place 500."
+
+
+def test_a_notebook_shows_the_page_in_a_frame(adder, visit):
+    report = attention_report(*adder, SHORT)
+    assert isinstance(report, str)
+    assert html.escape(report) in report._repr_html_()
+    frame = visit(f'<meta charset="utf-8">{report._repr_html_()}').frame_locator("iframe")
+    frame.get_by_label("layer 0, head 1").click()
+    assert frame.locator("#shown").inner_text() == "Cross attention, layer 0, head 1."
 
 
 @pytest.mark.filterwarnings("ignore:.*cut short")
-def test_markup_ipa_and_hangul_stay_text(tmp_path, visit):
+def test_markup_ipa_and_hangul_stay_text(visit):
     text = "</script><script>alert(1)</script><img src=x> t̪aː 한글 {{7*7}}&amp;"
     tokenizer = MaskDecTokenizer(sorted(set(text)), arithmetic=False)
     model = tiny_model(vocab_size=len(tokenizer))
     model.lm_head.bias.data[[EOS, tokenizer.convert_tokens_to_ids("<")]] = torch.tensor([-9.0, 4.0])
-    (tmp_path / "page.html").write_text(attention_report(model, tokenizer, text), encoding="utf-8")
-    page = visit()
+    page = visit(attention_report(model, tokenizer, text), "#layer=1&head=1")
     assert page.text_content("#text") == text
     assert page.text_content("#answer").startswith("<")
     assert (page.locator("script").count(), page.locator("img").count()) == (2, 0)
-    assert "".join(page.locator("#attention .keys bdi").all_text_contents()).replace("◌", "") == text.replace(" ", "␣")
+    assert "".join(labels(page, "keys")).replace("◌", "") == text.replace(" ", "␣")
     assert "cut short" in page.inner_text("header .doubt")
 
     source = torch.tensor(tokenizer.encode_texts([text]))
     first = model(source, decoder_input_ids=torch.tensor([[14]])).logits.softmax(-1).max()
     assert page.locator("#written small").first.inner_text() == f"{first:.1%}"
-    page.get_by_label("layer 1, head 1").click()
     assert_shows(hover(page, 2, 5), trace_model(model, tokenizer, text, layer=1, head=1), 2, 5)
 
 
 @pytest.mark.filterwarnings("ignore:.*cut short")
-def test_phones_and_tags_are_labelled_as_users_write_them(tmp_path, visit):
+def test_phones_and_tags_are_labelled_as_users_write_them(visit):
     separators = {"target_separator": " ", "feature_separator": ";"}
     tokenizer = MaskDecTokenizer([*"go", "\tV", "\tPST", " aː"], arithmetic=False, **separators)
     model = tiny_model(vocab_size=len(tokenizer))
     model.lm_head.bias.data[-1] = 9
-    (tmp_path / "page.html").write_text(attention_report(model, tokenizer, "go\tV;PST"), encoding="utf-8")
-    page = visit()
+    page = visit(attention_report(model, tokenizer, "go\tV;PST"))
     assert page.text_content("#answer").startswith("aː aː")
     assert page.locator("#written bdi").first.text_content() == "aː"
-    assert page.locator("#attention .keys bdi").all_text_contents() == ["g", "o", "V", "PST"]
+    assert labels(page, "keys") == ["g", "o", "V", "PST"]
     trace = trace_model(model, tokenizer, "go\tV;PST")
     assert (trace.query_tokens[:2], trace.key_tokens) == (["<bos>", "aː"], ["g", "o", "V", "PST"])
 

@@ -64,6 +64,38 @@ def test_a_trace_holds_the_weights_that_the_model_returns(attention):
     assert str(trace).startswith(f"{attention.capitalize()} attention, layer 1, head 1")
 
 
+@pytest.mark.parametrize(
+    ("attention", "name", "mask"),
+    [
+        ("encoder", "encoder_self_attention_mask", torch.eye(5)),
+        ("decoder", "decoder_self_attention_mask", torch.eye(3, dtype=torch.bool)),
+        ("cross", "cross_attention_mask", torch.tensor([True, False, True, True, False])),
+    ],
+)
+@pytest.mark.filterwarnings("ignore:.*cut short")
+def test_the_model_answers_under_the_callers_mask(attention, name, mask):
+    model, tokenizer = tiny_model(), MaskDecTokenizer()
+    trace = trace_model(model, tokenizer, "1+100", attention, **{name: mask})
+    assert torch.equal(trace.weights > 0, mask.bool().expand_as(trace.weights))
+    own = {name: mask[(None,) * (4 - mask.ndim)], "max_new_tokens": len(trace.query_tokens)}
+    if attention != "encoder":
+        answer = model.generate(**tokenizer(["1+100"], return_tensors="pt"), **own)
+        assert trace.query_tokens == tokenizer.convert_ids_to_tokens(answer[0, :-1])
+    with pytest.raises(MaskDecError, match="does not broadcast"):
+        trace_model(model, tokenizer, "1+100", cross_attention_mask=torch.ones(4))
+
+
+def test_hiding_an_operand_changes_the_answer(adder_folder):
+    adder = load_model(adder_folder)
+    assert trace_model(*adder, "12+345").answer == "357"
+    assert (
+        trace_model(
+            *adder, "12+345", encoder_self_attention_mask=torch.arange(6) < 4, cross_attention_mask=torch.arange(6) < 4
+        ).answer
+        != "357"
+    )
+
+
 def test_a_reversing_model_is_shown_in_its_own_order(adder_folder):
     model, tokenizer = load_model(adder_folder)
     trace = trace_model(model, tokenizer, "12+345")

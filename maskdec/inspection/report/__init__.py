@@ -2,13 +2,16 @@
 
 import base64
 import hashlib
+import html
+import re
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
 from torch import Tensor
 
-from maskdec.inspection.recording import AttentionName, Recording, record, token_names
+from maskdec.inspection.recording import AttentionName, Axis, Recording, record, token_names
 from maskdec.inspection.tables import visible
 
 MASK_NAMES: dict[AttentionName, tuple[str, str]] = {
@@ -16,35 +19,81 @@ MASK_NAMES: dict[AttentionName, tuple[str, str]] = {
     "decoder": ("Causal mask", "A decoder step sees itself and earlier steps."),
     "cross": ("Cross mask", "A decoder step sees the source, but not its padding."),
 }
+SCRIPTS = ("nodes.js", "attention.js", "drawing.js", "pointing.js", "picture.js", "page.js")  # each uses those before
+LONGEST_TITLE = 60  # characters of the input, and of the answer, on a saved picture
+
+
+class Page(str):
+    """HTML that a notebook shows in a frame, where its styles and its script cannot reach the notebook."""
+
+    __slots__ = ()
+
+    def _repr_html_(self) -> str:
+        return (
+            '<iframe title="maskdec report" sandbox="allow-scripts allow-forms allow-downloads" '
+            f'style="width: 100%; height: 900px; border: 0" srcdoc="{html.escape(self)}"></iframe>'
+        )
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """A notebook stores this text beside the frame, and would otherwise hold the page twice."""
+        printer.text(f"<a page of {len(self):,} characters of HTML>")
 
 
 def attention_report(model: Any, tokenizer: Any, text: str, *, pad_to: int = 0) -> str:
     """The HTML of a page that shows how a maskdec model answers `text`. It works offline; save it as UTF-8.
 
+    As the last line of a notebook's cell, the result shows as the page.
     `pad_to` pads the source to that length, to show the pad mask at work.
     """
     recording = record(model, tokenizer, text, pad_to)
-    files = resources.files(__name__)
-    script, style, page = (
-        files.joinpath(name).read_text(encoding="utf-8") for name in ("page.js", "page.css", "page.html.jinja")
+    attentions = [name for name in MASK_NAMES if recording.steps[name]]
+    written = _written(recording, tokenizer)
+    script = "\n".join(['"use strict";', *map(_read, SCRIPTS)])
+    templates = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
     )
-    return (
-        jinja2.Environment(autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True)
-        .from_string(page)
-        .render(
-            recording=recording,
-            reverse=tokenizer.reverse,
-            written=_written(recording, tokenizer),
-            masks=[
-                {"attention": name, "title": title, "rule": rule, "pattern": getattr(model.config, f"{name}_pattern")}
-                for name, (title, rule) in MASK_NAMES.items()
-            ],
-            data={name: _grids(recording, name, tokenizer) for name in MASK_NAMES},
-            script=script,
-            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-            style=style,
-        )
+    templates.policies["json.dumps_kwargs"] = {}  # counters keep their order
+    page = templates.from_string(_read("page.html.jinja")).render(
+        recording=recording,
+        reverse=tokenizer.reverse,
+        rows=[written],
+        masks=[_caption(name, model.config, tokenizer) for name in attentions],
+        data={
+            "model": _model_name(model),
+            "problem": " → ".join(_shortened(each) for each in (recording.text, recording.answer)),
+            "written": written,
+            "attentions": {name: _attention(recording, name, tokenizer) for name in attentions},
+        },
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+        style=_read("page.css"),
     )
+    return Page(page)
+
+
+def _read(name: str) -> str:
+    return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _model_name(model: Any) -> str:
+    """A name on the Hub, or a folder's own name: a page is handed on, and the rest of the path is private."""
+    name = str(model.config.name_or_path)
+    if not name:
+        return "unsaved model"
+    return visible(Path(name).resolve().name if Path(name).is_dir() or Path(name).is_absolute() else name)
+
+
+def _shortened(text: str) -> str:
+    return visible(text if len(text) <= LONGEST_TITLE else f"{text[:LONGEST_TITLE]}…")
+
+
+def _caption(attention: AttentionName, config: Any, tokenizer: Any) -> dict[str, Any]:
+    def spelled(ids: re.Match[str]) -> str:
+        return f"tokens={token_names(tokenizer, [int(each) for each in re.findall('[0-9]+', ids[0])])}"
+
+    title, rule = MASK_NAMES[attention]
+    pattern = re.sub(r"tokens=[\[(][0-9, ]+[\])]", spelled, getattr(config, f"{attention}_pattern") or "")
+    return {"attention": attention, "title": title, "rule": rule, "pattern": pattern}
 
 
 def _written(recording: Recording, tokenizer: Any) -> list[dict[str, Any]]:
@@ -64,13 +113,13 @@ def _written(recording: Recording, tokenizer: Any) -> list[dict[str, Any]]:
     return written
 
 
-def _grids(recording: Recording, attention: AttentionName, tokenizer: Any) -> dict[str, Any]:
-    queries, keys = recording.tokens(attention)
+def _attention(recording: Recording, attention: AttentionName, tokenizer: Any) -> dict[str, Any]:
+    queries, keys = recording.axes(attention)
     layers = recording.steps[attention]
     writes = [] if attention == "encoder" else token_names(tokenizer, recording.answer_ids)
     return {
-        "queries": list(map(visible, queries)),
-        "keys": list(map(visible, keys)),
+        "queries": _axis(queries),
+        "keys": _axis(keys),
         "writes": list(map(visible, writes)),
         "mask": _packed(layers[0].mask.expand_as(layers[0].weights)[0, 0], "u1"),  # layers and heads share it
         "layers": [
@@ -81,6 +130,10 @@ def _grids(recording: Recording, attention: AttentionName, tokenizer: Any) -> di
             for steps in layers
         ],
     }
+
+
+def _axis(axis: Axis) -> dict[str, Any]:
+    return {"tokens": list(map(visible, axis.tokens)), "counters": axis.counters}
 
 
 def _packed(grid: Tensor, dtype: str) -> str:

@@ -1,195 +1,163 @@
-"use strict";
+// What the page shows, its controls, and its address, which says what is shown so that it can be sent.
 
-const data = JSON.parse(document.getElementById("data").textContent);
-const RAMP = [[255, 255, 255], [156, 198, 232], [59, 130, 196], [18, 58, 107]];
-const READABLE_CELL = 13; // pixels; smaller cells have no room for a label each
-const THUMBNAIL = 64; // pixels
-const ARROWS = { ArrowUp: [-1, 0], ArrowDown: [1, 0], ArrowLeft: [0, -1], ArrowRight: [0, 1] };
+const MASKS = { height: 300, largestCell: 24, labelledUpTo: 40, leastWidth: 260 };
+const HEAD = { height: 640, largestCell: 52, leastCell: 16, leastCellByTouch: NUMBERED_CELL };
+const THUMBNAIL = 68; // pixels
+const PAPER_WIDTH = 680;
 const AXES = {
   encoder: "Rows and columns are source tokens.",
   decoder: "Rows: what a step reads → what it writes. Columns: the steps.",
   cross: "Rows: what a step reads → what it writes. Columns: the source.",
 };
-const [tip, fit] = [byId("tip"), byId("fit")];
-const shown = { attention: "cross", layer: 0, head: 0 };
 
-function byId(id) {
-  return document.getElementById(id);
+const data = JSON.parse(byId("data").textContent);
+const attentions = new Map(Object.entries(data.attentions).map(([name, each]) => [name, new Attention(name, each)]));
+const maskGrids = [...document.querySelectorAll("[data-mask]")].map((frame) => new Grid(frame));
+const headGrid = new Grid(byId("attention"));
+const chosenCells = new Map(); // of the attentions that are not shown
+const shown = { attention: null, layer: 0, index: 0, counter: "position" };
+
+function shownView() {
+  return { attention: shown.attention, head: shown.attention.head(shown.layer, shown.index), counter: shown.counter };
 }
 
-// Strings become text nodes, so a token is never read as markup.
-function element(tag, className, ...children) {
-  const node = document.createElement(tag);
-  if (className) node.className = className;
-  node.append(...children);
-  return node;
+function shownTitle() {
+  const { name } = shown.attention;
+  return `${name[0].toUpperCase()}${name.slice(1)} attention, layer ${shown.layer}, head ${shown.index}`;
 }
 
-// Each grid is decoded when it is first needed.
-function unpacked(owner, field, ArrayType) {
-  if (typeof owner[field] === "string") {
-    const text = atob(owner[field]);
-    const bytes = new Uint8Array(text.length);
-    for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
-    owner[field] = new ArrayType(bytes.buffer);
-  }
-  return owner[field];
+function shownAxes() {
+  const [rows, columns] = [shown.attention.queries, shown.attention.keys].map((axis) =>
+    shown.counter in axis.counters ? shown.counter : "position",
+  );
+  const numbering = rows === columns ? `Numbered by ${rows}.` : `Numbered by ${rows} and by ${columns}.`;
+  return `${AXES[shown.attention.name]} ${numbering}`;
 }
 
-const PALETTE = Array.from({ length: 256 }, (_, level) => {
-  const place = (level / 255) * (RAMP.length - 1);
-  const low = Math.min(Math.floor(place), RAMP.length - 2);
-  return [...RAMP[low].map((from, channel) => from + (RAMP[low + 1][channel] - from) * (place - low)), 255];
-});
-
-// Without a head, the mask itself is drawn.
-function picture(grids, head) {
-  const canvas = Object.assign(element("canvas"), { width: grids.keys.length, height: grids.queries.length });
-  canvas.classList.toggle("large", Math.max(canvas.width, canvas.height) > THUMBNAIL);
-  const image = new ImageData(canvas.width, canvas.height);
-  const weights = head && unpacked(head, "weights", Float32Array);
-  unpacked(grids, "mask", Uint8Array).forEach((allowed, cell) => {
-    if (allowed) image.data.set(PALETTE[weights ? Math.round(weights[cell] * 255) || 0 : 170], cell * 4);
-  });
-  canvas.getContext("2d").putImageData(image, 0, 0);
-  return canvas;
-}
-
-function facts(grids, head, row, column) {
-  const cell = row * grids.keys.length + column;
-  const allowed = grids.mask[cell];
-  const lines = { query: `${grids.queries[row]}  (position ${row})`, key: `${grids.keys[column]}  (position ${column})` };
-  if (head) lines.score = unpacked(head, "scores", Float32Array)[cell].toFixed(4);
-  lines.mask = allowed ? "allowed" : "forbidden";
-  if (head) {
-    const weight = head.weights[cell];
-    lines.weight = !allowed ? "0" : weight < 1e-4 ? weight.toExponential(1) : weight.toFixed(4);
-  }
-  const items = Object.entries(lines).flatMap(([name, text]) => [element("dt", "", name), element("dd", name, text)]);
-  return element("dl", "", ...items);
-}
-
-function numbers(grids, head) {
-  const labels = Array.from(head.weights, (weight, cell) => {
-    const tone = weight > 0.6 ? "strong" : weight < 0.005 ? "slight" : "";
-    return element("span", tone, grids.mask[cell] ? weight.toFixed(2).replace(/^0/, "") : "");
-  });
-  const layer = element("div", "numbers", ...labels);
-  layer.style.gridTemplateColumns = `repeat(${grids.keys.length}, var(--cell))`;
-  return layer;
-}
-
-function drawGrid(frame, grids, head, cell) {
-  const [height, width] = [grids.queries.length, grids.keys.length];
-  const labelled = cell >= READABLE_CELL;
-  const keys = grids.keys.map((key) => element("bdi", key.length > 2 ? "upright" : "", key));
-  const longest = Math.max(0, ...grids.writes.map((token) => token.length));
-  const queries = grids.queries.map((query, row) => {
-    const writes = head && grids.writes[row];
-    const suffix = writes ? [element("span", "writes", " → ", element("bdi", "", writes))] : [];
-    return element("div", "", element("bdi", "", query), ...suffix);
-  });
-  const cursor = Object.assign(element("div", "cursor"), { hidden: true });
-  const cells = Object.assign(element("div", "cells", picture(grids, head)), { tabIndex: 0 });
-  cells.classList.toggle("fine", cell < 1);
-  if (labelled) cells.append(element("div", "lines"));
-  if (head && cell >= 32) cells.append(numbers(grids, head));
-  cells.append(cursor);
-  cells.setAttribute("aria-label", `${height} queries by ${width} keys; the arrow keys move from cell to cell`);
-  Object.assign(cells.style, { width: `${width * cell}px`, height: `${height * cell}px` });
-  const edges = [element("div", "keys", ...(labelled ? keys : [])), element("div", "queries", ...(labelled ? queries : []))];
-  const grid = element("div", "grid", element("div", "corner"), ...edges, cells);
-  grid.style.setProperty("--cell", `${cell}px`);
-  grid.style.setProperty("--longest", `${longest}ch`);
-  frame.replaceChildren(grid);
-
-  let [row, column] = [0, 0];
-  function mark(on) {
-    for (const label of [queries[row], keys[column]]) label.classList.toggle("pointed", on);
-    cursor.hidden = tip.hidden = !on;
-  }
-  function point(toRow, toColumn, scroll) {
-    mark(false);
-    row = Math.min(Math.max(Math.floor(toRow), 0), height - 1);
-    column = Math.min(Math.max(Math.floor(toColumn), 0), width - 1);
-    mark(true);
-    Object.assign(cursor.style, { top: `${row * cell}px`, left: `${column * cell}px` });
-    if (scroll) cursor.scrollIntoView({ block: "nearest", inline: "nearest" });
-    tip.replaceChildren(facts(grids, head, row, column));
-    const box = cursor.getBoundingClientRect();
-    const left = box.right + 10 + tip.offsetWidth < innerWidth ? box.right + 10 : box.left - 10 - tip.offsetWidth;
-    const top = box.bottom + 10 + tip.offsetHeight < innerHeight ? box.bottom + 10 : box.top - 10 - tip.offsetHeight;
-    Object.assign(tip.style, { left: `${Math.max(left, 0)}px`, top: `${Math.max(top, 0)}px` });
-  }
-  cells.onpointermove = cells.onpointerdown = (event) => {
-    const box = cells.getBoundingClientRect();
-    point((event.clientY - box.top) / cell, (event.clientX - box.left) / cell);
-  };
-  cells.onkeydown = (event) => {
-    if (!(event.key in ARROWS)) return;
-    event.preventDefault();
-    const [down, right] = cursor.hidden ? [0, 0] : ARROWS[event.key];
-    point(row + down, column + right, true);
-  };
-  cells.onpointerleave = (event) => event.pointerType === "touch" || mark(false);
-  cells.onblur = () => mark(false);
-}
-
-// The largest cell at which the whole grid fits, with room for labels if they can be read.
-function fittingCell(frame, grids, height, largest, margin) {
-  const size = (room) => Math.min((frame.clientWidth - room) / grids.keys.length, height / grids.queries.length);
-  const labelled = Math.floor(Math.min(size(margin), largest));
-  return labelled >= READABLE_CELL ? labelled : Math.min(size(10), READABLE_CELL - 1);
-}
-
+// Masks of a few dozen tokens keep their labels, even if they must then scroll. Longer ones are seen whole.
 function drawMasks() {
-  for (const frame of document.querySelectorAll("[data-mask]")) {
-    const grids = data[frame.dataset.mask];
-    drawGrid(frame, grids, null, fittingCell(frame, grids, 280, 24, 56));
-  }
+  const views = maskGrids.map(({ frame }) => ({ attention: attentions.get(frame.dataset.mask), counter: shown.counter }));
+  const isShort = ({ attention }) => Math.max(attention.height, attention.width) <= MASKS.labelledUpTo;
+  const widths = views.filter(isShort).map((view) => drawGrid(view, LABELLED_CELL).width);
+  byId("masks").style.setProperty("--least", `${Math.max(MASKS.leastWidth, ...widths) + 2}px`);
+  views.forEach((view, index) => {
+    const fitting = fittingCell(view, maskGrids[index].frame.offsetWidth - 2, MASKS.height, MASKS.largestCell);
+    maskGrids[index].draw(view, isShort(view) ? Math.max(fitting, LABELLED_CELL) : fitting);
+  });
 }
 
-function drawHead() {
-  const { attention, layer, head } = shown;
-  const [frame, grids] = [byId("attention"), data[attention]];
-  const fitting = fittingCell(frame, grids, 660, 52, 125);
-  const { scrollLeft, scrollTop } = frame;
-  byId("fit-label").hidden = fitting >= READABLE_CELL;
-  drawGrid(frame, grids, grids.layers[layer][head], fit.checked ? fitting : Math.max(fitting, READABLE_CELL));
-  frame.scrollTo(scrollLeft, scrollTop);
-  byId("shown").textContent = `Layer ${layer}, head ${head}.`;
-  for (const button of byId("heads").querySelectorAll("button")) {
-    button.ariaPressed = button.ariaLabel === `layer ${layer}, head ${head}`;
-  }
-  tip.hidden = true;
+function drawHead(onPaper = false) {
+  const view = shownView();
+  const least = matchMedia("(pointer: coarse), (max-width: 600px)").matches ? HEAD.leastCellByTouch : HEAD.leastCell;
+  const fitting = fittingCell(view, onPaper ? PAPER_WIDTH : headGrid.frame.offsetWidth - 2, HEAD.height, HEAD.largestCell);
+  byId("fit-label").hidden = fitting >= least;
+  headGrid.draw(view, onPaper || byId("fit").checked ? fitting : Math.max(fitting, least));
+  byId("shown").textContent = `${shownTitle()}.`;
+  byId("axes").textContent = shownAxes();
 }
 
-function drawAttention(attention) {
-  const grids = data[attention];
-  Object.assign(shown, { attention, layer: Math.min(shown.layer, grids.layers.length - 1) });
-  for (const tab of byId("tabs").children) tab.ariaPressed = tab.dataset.attention === attention;
-  byId("axes").textContent = AXES[attention];
-  const rows = grids.layers.flatMap((heads, layer) => {
-    const buttons = heads.map((values, head) => {
-      const button = element("button", "", picture(grids, values), `head ${head}`);
-      button.ariaLabel = `layer ${layer}, head ${head}`;
-      button.onclick = () => {
-        Object.assign(shown, { layer, head });
-        drawHead();
-      };
+function drawThumbnails(attention) {
+  const cell = THUMBNAIL / Math.max(attention.height, attention.width);
+  const rows = attention.layers.flatMap((heads, layer) => {
+    const buttons = heads.map((_, index) => {
+      const thumbnail = drawCells({ attention, head: attention.head(layer, index) }, Math.min(cell, LABELLED_CELL - 1));
+      const button = html("button", { type: "button", "aria-label": `layer ${layer}, head ${index}` }, thumbnail, `head ${index}`);
+      button.onclick = () => change({ layer, index });
       return button;
     });
-    return [`Layer ${layer}`, element("div", "", ...buttons)];
+    return [`Layer ${layer}`, html("div", {}, buttons)];
   });
   byId("heads").replaceChildren(...rows);
-  drawHead();
 }
 
-for (const tab of byId("tabs").children) tab.onclick = () => drawAttention(tab.dataset.attention);
-fit.onchange = drawHead;
-addEventListener("resize", () => {
+function switchAttention(attention) {
+  chosenCells.set(shown.attention, headGrid.chosen);
+  headGrid.chosen = chosenCells.get(attention) ?? null;
+  for (const tab of byId("tabs").children) tab.ariaPressed = tab.dataset.attention === attention.name;
+  byId("counter").replaceChildren(...attention.counterNames.map((name) => html("option", {}, name)));
+  drawThumbnails(attention);
+}
+
+// Whatever the model does not have gives way to the nearest that it has, since an address may be typed by anyone.
+function show(changes) {
+  const { attention, layer, index, counter } = { ...shown, ...changes };
+  if (attention !== shown.attention) switchAttention(attention);
+  shown.attention = attention;
+  shown.layer = clamp(layer, 0, attention.layers.length - 1);
+  shown.index = clamp(index, 0, attention.layers[0].length - 1);
+  shown.counter = byId("counter").value = attention.counterNames.includes(counter) ? counter : "position";
+  for (const button of byId("heads").querySelectorAll("button")) {
+    button.ariaPressed = button.ariaLabel === `layer ${shown.layer}, head ${shown.index}`;
+  }
+  byId("found").textContent = "";
   drawMasks();
   drawHead();
+  if (headGrid.chosen) tip.show(headGrid, headGrid.chosen);
+}
+
+function change(changes) {
+  show(changes);
+  writeAddress();
+}
+
+function writeAddress() {
+  if (location.protocol === "about:") return; // in a notebook's frame the page has no address
+  const fields = new URLSearchParams({ attention: shown.attention.name, layer: shown.layer, head: shown.index });
+  if (headGrid.chosen) fields.set("cell", `${headGrid.chosen.row}-${headGrid.chosen.column}`);
+  if (shown.counter !== "position") fields.set("counter", shown.counter);
+  if (byId("fit").checked) fields.set("fit", "yes");
+  history.replaceState(null, "", `#${fields}`);
+}
+
+function readAddress() {
+  const fields = new URLSearchParams(location.hash.slice(1));
+  const whole = (text) => parseInt(text) || 0;
+  const [row, column = 0] = fields.get("cell")?.split("-").map(whole) ?? [];
+  byId("fit").checked = fields.has("fit");
+  show({
+    attention: attentions.get(fields.get("attention")) ?? attentions.get("cross"),
+    layer: whole(fields.get("layer")),
+    index: whole(fields.get("head")),
+    counter: fields.get("counter"),
+  });
+  if (fields.has("cell")) headGrid.leapTo(shown.attention.nearest(row, column));
+}
+
+// Asking again goes on to the next token with that value, such as the same place in the other operand.
+function jump() {
+  const value = byId("value").valueAsNumber;
+  const cells = shown.attention.find(shown.counter, value, shownView().head);
+  const current = cells.findIndex(({ row, column }) => row === headGrid.chosen?.row && column === headGrid.chosen?.column);
+  const next = (current + 1) % cells.length;
+  byId("found").textContent = cells.length ? `${next + 1} of ${cells.length}` : `No token has ${shown.counter} ${value}.`;
+  if (!cells.length) return;
+  headGrid.leapTo(cells[next]);
+  writeAddress();
+}
+
+function save() {
+  const titles = [`${data.model}: ${shownTitle()}`, data.problem, shownAxes()];
+  const name = `${data.model}-${shown.attention.name}-layer-${shown.layer}-head-${shown.index}`;
+  savePicture(shownView(), titles, `${name.replace(/[^\p{L}\p{N}-]+/gu, "-")}.png`);
+}
+
+new Written(byId("written"), data.written, attentions.get("decoder").queries);
+for (const tab of byId("tabs").children) tab.onclick = () => change({ attention: attentions.get(tab.dataset.attention) });
+byId("counter").onchange = (event) => change({ counter: event.target.value });
+byId("fit").onchange = () => change({});
+byId("save").onclick = save;
+byId("jump").onsubmit = (event) => {
+  event.preventDefault();
+  jump();
+};
+headGrid.onSettle = writeAddress;
+
+let drawnWidth = innerWidth;
+addEventListener("resize", () => {
+  if (innerWidth !== drawnWidth) show({}); // a phone changes its height as it scrolls
+  drawnWidth = innerWidth;
 });
-drawMasks();
-drawAttention(shown.attention);
+addEventListener("beforeprint", () => drawHead(true));
+addEventListener("afterprint", () => drawHead());
+addEventListener("hashchange", readAddress);
+readAddress();
