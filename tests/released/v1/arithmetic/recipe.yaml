@@ -1,0 +1,53 @@
+format_version: 1
+seed: 0
+model:
+  d_model: 24
+  encoder_layers: 2
+  decoder_layers: 3
+  num_attention_heads: 6
+  ffn_dim: 32
+  dropout: 0.0
+  pre_norm: true
+  positions: sinusoidal
+  place_embeddings: 7
+  offset_bias: false
+  initial_offset_bias: random
+  encoder_pattern: null
+  decoder_pattern: null
+  cross_pattern: null
+  segment_token_id: null
+  max_source_length: 4096
+  warn_on_long_input: true
+tokenizer:
+  reverse: true
+data:
+  operators: +--***
+  min_digits: 1
+  max_digits: 5
+  max_factor_digits: 2
+  carry_share: 0.3
+  train_size: null
+  validation_size: 2000
+  test_size: 50
+  exclude: null
+training:
+  steps: 200
+  batch_size: 32
+  accumulation: 1
+  optimizer: muon
+  learning_rate: 0.005
+  muon_learning_rate: 0.01
+  weight_decay: 0.15
+  warmup_steps: 100
+  schedule: linear
+  max_grad_norm: 1.0
+  label_smoothing: 0.0
+  consistency: 0.0
+  sorted_batches: 1
+  precision: fp32
+  log_every: 20
+  evaluate_every: 500
+  checkpoint_every: 1000
+  patience: null
+  start_from: null
+  trackers: []
