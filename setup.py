@@ -24,6 +24,7 @@ setup(
         "matplotlib",
         "numpy",
         "pandas",
+        "pyarrow",
         "pyyaml",
         "rapidfuzz",
         "safetensors",

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
@@ -21,7 +21,7 @@ Confusion = tuple[str, str]  # the target's symbol and the answer's; one is empt
 
 class Outcome(NamedTuple):
     source: str
-    target: str
+    target: str  # of several, the nearest to the answer
     answer: str
     correct: bool
 
@@ -48,7 +48,10 @@ class Evaluation:
 def evaluate(
     model: MaskDecForConditionalGeneration, tokenizer: MaskDecTokenizer, pairs: Iterable[tuple[str, str]]
 ) -> Evaluation:
-    """Answer each source, cleaned and checked as in the pipeline, and compare the answer with its target by symbol."""
+    """Answer each source, cleaned and checked as in the pipeline, and compare the answer with its target by symbol.
+
+    A source with several targets counts once, against the target that is nearest to its answer.
+    """
     sources, targets = [], []
     for number, (source, target) in enumerate(pairs, 1):
         try:
@@ -58,6 +61,9 @@ def evaluate(
         targets.append(tokenizer.clean(target))
     if not sources:
         raise MaskDecError("there are no pairs to evaluate")
+    unseen_sources, unseen_targets = count_unseen(tokenizer, sources), count_unseen(tokenizer, targets, target=True)
+    examples = group_by_source(tokenizer, list(zip(sources, targets, strict=True)))
+    sources = [sources[rows[0]] for rows in examples]
 
     doubts = [f"{quoted(text)} {why}" for text in sources if (why := unfamiliarity(model.config, tokenizer, text))]
     if doubts:
@@ -70,7 +76,12 @@ def evaluate(
     finally:
         model.train(was_training)
 
-    wanted, given = (list(tokenizer.split_texts(texts, target=True)) for texts in (targets, answers))
+    listed, given = (list(tokenizer.split_texts(texts, target=True)) for texts in (targets, answers))
+    nearest = [
+        min(rows, key=lambda row: Levenshtein.distance(listed[row], answer))
+        for rows, answer in zip(examples, given, strict=True)
+    ]
+    targets, wanted = [targets[row] for row in nearest], [listed[row] for row in nearest]
     outcomes = list(map(Outcome, sources, targets, answers, map(list.__eq__, wanted, given)))
     confusions = Counter(
         (tokenizer.symbol(right), tokenizer.symbol(wrong))
@@ -83,9 +94,24 @@ def evaluate(
         symbol_error_rate=confusions.total() / max(sum(map(len, wanted)), confusions.total(), 1),
         outcomes=outcomes,
         confusions=confusions,
-        unseen_sources=count_unseen(tokenizer, sources),
-        unseen_targets=count_unseen(tokenizer, targets, target=True),
+        unseen_sources=unseen_sources,
+        unseen_targets=unseen_targets,
     )
+
+
+def group_by_source(tokenizer: MaskDecTokenizer, pairs: Sequence[tuple[str, str]]) -> list[list[int]]:
+    """The pairs' indices, with a list for each example to be scored.
+
+    If any source has several targets, each source is one example. Otherwise each pair is, even a repeated one.
+    """
+    sources = map(tuple, tokenizer.split_texts(source for source, _ in pairs))
+    targets = list(tokenizer.split_texts((target for _, target in pairs), target=True))
+    groups = defaultdict(list)
+    for row, source in enumerate(sources):
+        groups[source].append(row)
+    if any(targets[row] != targets[rows[0]] for rows in groups.values() for row in rows):
+        return list(groups.values())
+    return [[row] for row in range(len(pairs))]
 
 
 def count_unseen(tokenizer: MaskDecTokenizer, texts: Iterable[str], target: bool = False) -> Counter[str]:

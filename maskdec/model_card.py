@@ -28,7 +28,7 @@ METRICS = {"exact_match": "Exact match", "symbol_error_rate": "Symbol error rate
 PUBLIC_TEXT_FIELDS = {
     *("task", "positions", "initial_offset_bias", *PATTERN_FIELDS),
     *("operators", "source_separator", "target_separator", "feature_separator", "normalization"),
-    *("source_column", "target_column", "feature_column", "delimiter", "encoding"),
+    *("source_column", "target_column", "feature_column", "delimiter", "encoding", "format"),
     *("optimizer", "schedule", "precision"),
 }
 WITHHELD = "(withheld)"

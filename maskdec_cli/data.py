@@ -11,16 +11,17 @@ from maskdec_cli.reading import add_format_options, format_options
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("data")
     parser.add_argument(
-        "file", metavar="FILE", help="TSV, CSV, JSON Lines, lines like 0+10=10, a datasets folder or a Hub dataset"
+        "file", metavar="FILE", help="a table, a lexicon, lines like 0+10=10, a datasets folder or a Hub dataset"
     )
     parser.add_argument("--split", help="which split of a datasets folder or a Hub dataset (default: test)")
     add_format_options(parser)
     args = parser.parse_args(argv)
 
-    from maskdec.data.pairs import FileFormat, read_and_describe
+    from maskdec_data.file_format import FileFormat
+    from maskdec_data.pairs import read_and_describe
 
     file_format = FileFormat(**format_options(args))
-    pairs, layout = read_and_describe(args.file, args.split, file_format)
+    pairs, layout, _ = read_and_describe(args.file, args.split, file_format)
     encode = json.JSONEncoder(ensure_ascii=False).encode
     for source, target in pairs:
         record = {"source": source, "target": target}

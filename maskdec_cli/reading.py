@@ -21,6 +21,7 @@ OPTIONS: dict[str, tuple[str, Any, str]] = {
     "delimiter": ("MARK", str, "the character between cells, or tab (default: a tab, a comma or a semicolon)"),
     "encoding": ("NAME", str, "such as utf-16 or cp1252 (default: utf-8)"),
     "skip_rows": ("N", int, "lines to pass over at the top of the file (default: 0)"),
+    "format": ("NAME", str, "lexicon or table (default: the lines tell)"),
 }
 
 

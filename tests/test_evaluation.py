@@ -24,6 +24,14 @@ def test_scores_against_targets_that_are_wrong_on_purpose(adder):
     assert [outcome.answer for outcome in result.outcomes] == ["101", "46", "1000", "2"]
 
 
+def test_a_source_with_several_targets_counts_once_against_the_nearest(adder):
+    # The model answers 101, 46 and 2: 0, 1 and 0 edits from the nearest targets, which have 3 + 3 + 1 characters.
+    pairs = [("1+100", "7"), ("12+34", "99"), ("1 + 100", "101"), ("12+34", "460"), ("1+1", "2"), ("1+1", "2")]
+    result = evaluate(*adder, pairs)
+    assert (result.examples, result.exact_match, result.symbol_error_rate) == (3, 2 / 3, 1 / 7)
+    assert [outcome.target for outcome in result.outcomes] == ["101", "460", "2"]
+
+
 def test_the_symbol_error_rate_stays_within_one(adder):
     assert evaluate(*adder, [("999+1", "7")]).symbol_error_rate == 1
 

@@ -11,10 +11,11 @@ from random import Random
 from typing import Any, Self
 from zlib import crc32
 
-from maskdec.data.pairs import FileFormat, Pair, read_pairs, split_names
+from maskdec.data.pairs import FileFormat, Pair, split_names
 from maskdec.evaluation import count_unseen
 from maskdec.tasks.problems import parse_problem
 from maskdec.tasks.task import Task
+from maskdec_data.pairs import Reading, read_and_describe
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import named, quoted
 from modeling_maskdec.spelling import Normalization
@@ -129,23 +130,35 @@ class PairCorpus(FileFormat, Task):
 
     @cached_property
     def _as_read(self) -> dict[str, list[Pair]]:
+        return {split: self._readings[split].pairs if split in self._readings else [] for split in SPLIT_NAMES}
+
+    @cached_property
+    def _readings(self) -> dict[str, Reading]:
         """A dataset given as `train` brings its own validation and test splits, unless others are named."""
-        splits, own = {}, split_names(self.train)
+        readings, own = {}, split_names(self.train)
         for split, names in SPLIT_NAMES.items():
             data = getattr(self, split)
             offered = own if data is None or split == "train" else split_names(data)
             name = next((name for name in names if name in offered), None)
-            if data is None:
-                splits[split] = [] if name is None else read_pairs(self.train, name, self)
-            else:
-                splits[split] = read_pairs(
-                    data, name or (split if len(offered) > 1 else next(iter(offered), None)), self
-                )
-        return splits
+            if data is not None:
+                name = name or (split if len(offered) > 1 else next(iter(offered), None))
+                readings[split] = read_and_describe(data, name, self)
+            elif name is not None:
+                readings[split] = read_and_describe(self.train, name, self)
+        return readings
+
+    @cached_property
+    def _separators(self) -> dict[str, str | None]:
+        """As they were given. A lexicon's phones stand between spaces without being told."""
+        given, phones = (
+            {"source": self.source_separator, "target": self.target_separator},
+            self._readings["train"].phones,
+        )
+        return {f"{side}_separator": " " if mark is None and side == phones else mark for side, mark in given.items()}
 
     @cached_property
     def _holds_sums(self) -> bool:
-        if self.source_separator or self.target_separator or self.feature_column:
+        if any(self._separators.values()) or self.feature_column:
             return False
         return all(parse_problem(a) and re.fullmatch(r"\s*-?[0-9]+\s*", b) for a, b in self._as_read["train"])
 
@@ -172,7 +185,7 @@ class PairCorpus(FileFormat, Task):
         inventory = {
             side: Counter(chain.from_iterable(self._splitter.split_texts(texts[side], side))) for side in texts
         }
-        if self.target_separator is None and inventory[True][" "] > inventory[True].total() / 4:
+        if self._separators["target_separator"] is None and inventory[True][" "] > inventory[True].total() / 4:
             _warn('the targets look like symbols between spaces; if they are, pass --data.target_separator " "')
         return inventory
 
@@ -185,11 +198,9 @@ class PairCorpus(FileFormat, Task):
 
     def _tokenizer(self, **settings: Any) -> MaskDecTokenizer:
         return MaskDecTokenizer(
-            source_separator=self.source_separator,
-            target_separator=self.target_separator,
             feature_separator=None if self.feature_column is None else self.feature_separator,
             normalization=self.normalization,
-            **settings,
+            **self._separators | settings,
         )
 
 

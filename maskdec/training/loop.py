@@ -14,7 +14,7 @@ from typing import Any, NoReturn
 import torch
 from tqdm import tqdm
 
-from maskdec.evaluation import evaluate
+from maskdec.evaluation import evaluate, group_by_source
 from maskdec.training.batches import Examples, training_batches
 from maskdec.training.checkpoints import Progress, TrainingState, read_checkpoint
 from maskdec.training.folder import RunFolder
@@ -68,6 +68,7 @@ class Run:
             recipe.data, self.tokenizer, self.settings.batch_size, recipe.seed, self.settings.sorted_batches
         )
         self.validation_examples = Examples.encode(recipe.data.held_out("validation"), self.tokenizer, recipe.data)
+        self.validation_groups = group_by_source(self.tokenizer, recipe.data.held_out("validation"))
         self.test_pairs = recipe.data.held_out("test")
         self.log = MetricsLog(folder, processes.accelerator)
         self.progress = Progress(data_checksum=recipe.data.checksum())
@@ -175,7 +176,8 @@ class Run:
         progress, model = self.progress, self.learner.whole_model()
         # With no activations to keep, a pass has room for more rows than in training.
         batch_size = 4 * self.settings.batch_size // (self.settings.accumulation * self.processes.count)
-        scores, best = validate(model, self.validation_examples, batch_size, self.processes), progress.best_validation
+        scores = validate(model, self.validation_examples, self.validation_groups, batch_size, self.processes)
+        best = progress.best_validation
         self._require_finite("validation loss", scores["loss"])
         progress.validations_since_best += 1
         if best is None or (scores["exact_match"], -scores["loss"]) > (best["exact_match"], -best["loss"]):

@@ -155,6 +155,8 @@ def _parse(values: dict[str, Any], kinds: dict[str, Any]) -> tuple[int, dict[str
     # Taken as they are given: a parser would read a space as nothing, and cannot take a Dataset or a function.
     objects = {one.name for one in fields(kinds["data"]) if one.type is Any}
     marks = {one.name for one in fields(kinds["data"]) if one.name.endswith(("separator", "delimiter"))}
+    columns = {one.name for one in fields(kinds["data"]) if one.name.endswith("column")}
+    marks |= {name for name in columns if not str(values.get(f"data.{name}")).isdecimal()}  # a name, such as #word
     verbatim = {
         name: _verbatim(f"data.{name}", values.pop(f"data.{name}"), text_only=name in marks)
         for name in sorted(objects | marks)

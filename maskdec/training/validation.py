@@ -1,5 +1,6 @@
 """Validation in one forward pass an example, shared among the processes."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -30,6 +31,10 @@ def score_examples(model: nn.Module, examples: Examples, batch_size: int, proces
     return processes.sum(scores).cpu()
 
 
-def validate(model: nn.Module, examples: Examples, batch_size: int, processes: Processes) -> dict[str, Any]:
-    loss, exact = score_examples(model, examples, batch_size, processes).double().sum(0).tolist()
-    return {"examples": len(examples), "exact_match": exact / len(examples), "loss": loss / examples.target_tokens}
+def validate(
+    model: nn.Module, examples: Examples, groups: Sequence[Sequence[int]], batch_size: int, processes: Processes
+) -> dict[str, Any]:
+    """Each of the `groups` lists the rows of one source, which is right if any of them is."""
+    losses, exact = score_examples(model, examples, batch_size, processes).double().T.tolist()
+    right = sum(any(exact[row] for row in rows) for rows in groups)
+    return {"examples": len(groups), "exact_match": right / len(groups), "loss": sum(losses) / examples.target_tokens}

@@ -9,6 +9,7 @@ import pytest
 
 import maskdec_cli
 from maskdec.data.pairs import FileFormat
+from maskdec.training import load_recipe
 from maskdec_cli.reading import OPTIONS, add_format_options, format_options
 
 
@@ -65,11 +66,21 @@ def test_every_field_is_an_option_in_both_spellings():
         assert format_options(parser.parse_args(words.split())) == {"header": False, "skip_rows": 0}
 
 
-def test_help_does_not_import_the_package():
+def test_a_file_is_shown_without_importing_torch(tmp_path):
     code = """
-import contextlib, sys, maskdec_cli
-with contextlib.suppress(SystemExit):
-    maskdec_cli.main(["data", "--help"])
-assert "maskdec" not in sys.modules
+import sys, maskdec_cli
+assert maskdec_cli.main(["data", sys.argv[1]]) == 0
+assert not sys.modules.keys() & {"maskdec", "torch", "transformers", "datasets"}
 """
-    assert "--data.source_column" in subprocess.check_output([sys.executable, "-c", code], text=True)
+    (tmp_path / "lexicon.txt").write_text("LAMP  L AE1 M P\n")
+    assert "L AE1 M P" in subprocess.check_output([sys.executable, "-c", code, tmp_path / "lexicon.txt"], text=True)
+
+
+@pytest.mark.filterwarnings("ignore:.*left out")
+@pytest.mark.parametrize("name", ["#word", "yes", "1.50", "a: b", "[word]"])
+def test_train_reads_a_column_as_this_command_does(run, tmp_path, name):
+    content = f"id\t{name}\tipa\n1\tlamp\tl a m p\n2\tsun\ts u n\n"
+    _, records, _ = run(content.encode(), "--data.source_column", name)
+    corpus = load_recipe("pairs", {"data.train": tmp_path / "pairs.txt", "data.source_column": name}).data
+    trained = sorted(corpus.training_rows(0, 1) + corpus.held_out("validation"))
+    assert trained == [tuple(record.values()) for record in records] == [("lamp", "l a m p"), ("sun", "s u n")]

@@ -44,6 +44,17 @@ def test_columns_of_a_dataset():
     assert read_pairs(rows, file_format=chosen) == [("seven\tN", "7"), ("many\t", "1" + "0" * 18)]
 
 
+def test_classes_are_read_by_their_names_from_a_dataset_or_a_parquet_file(tmp_path):
+    features = datasets.Features(text=datasets.Value("string"), label=datasets.ClassLabel(names=["cat", "dog"]))
+    rows = datasets.Dataset.from_dict({"text": ["007", "miaow", "?"], "label": [1, 0, -1]}, features)
+    rows.select([0, 1]).to_parquet(tmp_path / "a[1].parquet")
+    assert (
+        read_pairs(rows.select([0, 1])) == read_pairs(tmp_path / "a[1].parquet") == [("007", "dog"), ("miaow", "cat")]
+    )
+    with pytest.raises(MaskDecError, match="row 3 needs text for both"):
+        read_pairs(rows)
+
+
 def test_faults_of_datasets_are_named(tmp_path):
     (tmp_path / "sums.txt").write_text("1+1=2")
     assert split_names(tmp_path / "sums.txt") == []

@@ -1,4 +1,5 @@
 import csv
+import gzip
 import json
 import re
 import socket
@@ -45,6 +46,13 @@ def read(folder, name, content, **options):
         ("a.jsonl", '{"sum": "0+10", "total": "10"}\n{"Total": "-2", "sum": "7-9"}'),
         ("a.jsonl", '{"answer": "10", "question": "0+10"}\n{"answer": "-2", "question": "7-9"}'),
         ("a.jsonl", '{"source": "0+10", "target": 10}\n\n{"Target": -2, "Source": "7-9"}'),
+        ("a.json", '{"0+10": "10", "7-9": -2}'),
+        ("a.txt", json.dumps(dict(SUMS), indent=2)),
+        ("a.json", '[{"source": "0+10", "target": 10}, {"target": -2, "source": "7-9"}]'),
+        ("a.txt", json.dumps([{"sum": source, "total": target} for source, target in SUMS], indent=2)),
+        ("a.json", json.dumps([("source", "target"), *SUMS])),
+        ("a.csv", "0+10=10\n7-9=-2\n"),
+        ("a.csv.gz", gzip.compress(b"0+10,10\n7-9,-2\n", mtime=0)),
     ],
 )
 def test_ordinary_ways_to_save_the_same_pairs(tmp_path, name, content):
@@ -65,6 +73,17 @@ def test_bare_json_numbers_stay_as_typed(tmp_path):
     cells = ["1.10", "1e5", "9" * 5000]
     content = "\n".join(f'{{"source": "nan", "target": {cell}}}' for cell in cells)
     assert read(tmp_path, "a.jsonl", content) == [("nan", cell) for cell in cells]
+
+
+def test_one_json_object_is_a_record_only_if_its_keys_name_columns(tmp_path):
+    assert read(tmp_path, "a.json", '{"word": "af", "ipa": "a v"}') == [("af", "a v")]
+    assert read(tmp_path, "a.json", '{"wort": "af", "laut": "a v"}', header=True) == [("af", "a v")]
+    dictionary = {word: word.upper() for word in ["word", "form", *"abcdefghijkl"]}
+    assert read(tmp_path, "a.json", json.dumps(dictionary)) == list(dictionary.items())
+
+
+def test_numbers_above_numbers_are_no_header(tmp_path):
+    assert read(tmp_path, "a.csv", "0,1\n1,2\n") == [("0", "1"), ("1", "2")]
 
 
 def test_a_quote_in_a_tsv_is_text(tmp_path):
@@ -110,7 +129,14 @@ def test_what_the_standard_library_writes_reads_back(tmp_path_factory, pairs, he
         ("a.csv", "source,source,target\na,b,c\n", "several columns could be meant"),
         ("a.xlsx", b"PK\3\4", "a .xlsx file is not text"),
         ("a.jsonl", '{"source": "a", "target": "b"}\n{"source": "a"', "line 2 is not one whole JSON object"),
-        ("a.json", '[{"source": "a", "target": "b"}]', "line 1 is not one whole JSON object"),
+        ("a.json", '[{"source": "a", "target": "b"},\n{"source"]', "line 2 is not valid JSON"),
+        ("a.json", '[{"source": "a", "target": "b"}, 7]', "item 2 of the array should look like"),
+        ("a.json", '{"a": "b", "c": ["d"]}', "entry 2 needs text for both"),
+        ("a.json", "[" * 100_000, "nested too deeply"),
+        ("a.csv", b"PK\3\4\x14\0", "a workbook or an archive, whatever its name"),
+        ("a.tsv.gz", gzip.compress(b"a\tb\n", mtime=0)[:-5], "not a whole gzip file"),
+        ("a.parquet", b"PAR1", "not a whole Parquet file"),
+        ("a.csv", "word,ipa\na,b\nIPA,Word\nd,c\n", "line 3 has the header again, in another order"),
         ("a.jsonl", '{"a": "a", "b": "b"}\n{"a": "a", "c": "b"}', "line 2 needs text for both"),
         ("a.jsonl", '{"source": "a"}\n{"source": "a", "target": "b"}', "line 1 needs text for both"),
         ("a.jsonl", '{"source": "a", "target": null}', "line 1 needs text for both"),
@@ -119,6 +145,7 @@ def test_what_the_standard_library_writes_reads_back(tmp_path_factory, pairs, he
         ("a.jsonl", '{"source": "a", "target": "b", "target": "c"}', "line 1 has a key twice"),
         ("a.jsonl", r'{"source": "a", "target": "\ud83d"}', "line 1 has a \\u escape that is half"),
     ],
+    ids=lambda value: ascii(value)[:30],
 )
 def test_a_fault_is_named_with_its_file_and_line(tmp_path, name, content, cause):
     with pytest.raises(MaskDecError, match=f"{name}.*{re.escape(cause)}"):
@@ -170,6 +197,10 @@ def test_skipped_lines_still_count_in_messages(tmp_path):
         ("a.tsv", 'a\tb\n"c, d"\te\n', [("a", "b"), ('"c, d"', "e")], "quotes around a cell on line 2 were kept"),
         ("a.tsv", "a\tb\nc \td\ne\t f\n", [("a", "b"), ("c ", "d"), ("e", " f")], "kept, on line 2 and 1 more"),
         ("a.tsv", "src\ttgt\na\tb\nsrc\ttgt\nc\td\n", [("a", "b"), ("c", "d")], "header were left out, on line 3"),
+        ("a.tsv", "src\ttgt\na\tb\nSrc\tTGT\nc\td\n", [("a", "b"), ("c", "d")], "header were left out, on line 3"),
+        ("a.csv", "src,tgt\nword,ipa\n", [("word", "ipa")], "looks like a header was read as a pair, on line 2"),
+        ("a.csv", "0,1\nlamp,l a m p\n", [("lamp", "l a m p")], "line 1 was left out, as a data frame's header"),
+        ("a.jsonl", '{"a": "b", "c": "d"}', [("a", "b"), ("c", "d")], "keys of the only object were read as sources"),
     ],
 )
 def test_a_doubtful_reading_gives_one_warning(tmp_path, name, content, pairs, doubt):
@@ -180,20 +211,34 @@ def test_a_doubtful_reading_gives_one_warning(tmp_path, name, content, pairs, do
 
 @pytest.mark.parametrize(
     "option",
-    [{"source_column": 0}, {"target_column": "0"}, {"delimiter": ";;"}, {"encoding": "rot13"}, {"skip_rows": -1}],
+    [
+        {"source_column": 0},
+        {"target_column": "0"},
+        {"delimiter": ";;"},
+        {"encoding": "rot13"},
+        {"skip_rows": -1},
+        {"format": "tsv"},
+    ],
 )
 def test_a_bad_option_is_refused_by_name(option):
     with pytest.raises(MaskDecError, match=f"--data.{next(iter(option))} "):
         FileFormat(**option)
 
 
-@settings(max_examples=300)
+PIECES = [*'ab1\t\t\n\n\n,;=" #[]{}', "source", "target", '{"a": ', '"b": 1', "sep=;", "a b c", " 0.5 ", "(1)", ";;;"]
+OPTIONS = {
+    "header": st.booleans(),
+    "source_column": st.sampled_from([2, "a"]),
+    "feature_column": st.just(3),
+    "format": st.sampled_from(["lexicon", "table"]),
+}
+
+
+@settings(max_examples=400)
 @given(
-    pieces=st.lists(st.sampled_from([*'ab1\t\t\n\n,;=" ', "source", "target", '{"a": ', '"b": 1', "}", "sep=;"])),
-    suffix=st.sampled_from([".tsv", ".csv", ".jsonl", ".txt"]),
-    options=st.fixed_dictionaries(
-        {}, optional={"header": st.booleans(), "source_column": st.sampled_from([2, "a"]), "feature_column": st.just(3)}
-    ),
+    pieces=st.lists(st.sampled_from(PIECES), min_size=3),
+    suffix=st.sampled_from([".tsv", ".csv", ".jsonl", ".txt", ".dict"]),
+    options=st.just({}) | st.fixed_dictionaries({}, optional=OPTIONS),
 )
 def test_any_text_gives_filled_pairs_or_a_message(tmp_path_factory, pieces, suffix, options):
     warnings.simplefilter("ignore", MaskDecWarning)

@@ -88,6 +88,24 @@ def test_evaluate_counts_confusions_by_phone_and_names_unseen_ones(speaker, tmp_
     )
 
 
+def test_validation_counts_a_word_once_and_takes_any_of_its_answers(speaker, tmp_path):
+    rows = [(word, spoken(word) + end, "N;SG") for word in words(320)[-20:] for end in (" t t", "")]
+    settings = {"data.train": speaker / "train.tsv", "data.validation": write(tmp_path / "dev.tsv", rows)}
+    settings |= {"data.test": settings["data.validation"], "data.target_separator": " ", "data.feature_column": 3}
+    settings |= {"model.d_model": 32, "model.ffn_dim": 64, "training.start_from": speaker / "run"}
+    results = train(load_recipe("pairs", settings | {"training.steps": 1}), tmp_path / "run")
+    assert results["validation"]["examples"] == results["test"]["examples"] == 20
+    assert results["validation"]["exact_match"] == results["test"]["exact_match"] > 0.5
+
+
+def test_the_phones_of_a_lexicon_are_symbols_without_being_told(tmp_path):
+    (tmp_path / "lexicon.txt").write_text("".join(f"{word}  {spoken(word)}\n" for word in words(30)), encoding="utf-8")
+    forwards = PairCorpus(train=tmp_path / "lexicon.txt").tokenizer(reverse=False)
+    backwards = PairCorpus(train=tmp_path / "lexicon.txt", source_column=2).tokenizer(reverse=False)
+    assert sorted(map(forwards.symbol, forwards.target_symbols)) == sorted(SOUNDS.values())
+    assert (backwards.source_symbols, backwards.target_symbols) == (forwards.target_symbols, forwards.source_symbols)
+
+
 def test_a_split_is_seeded_and_keeps_a_word_on_one_side(tmp_path):
     rows = [(word, target) for word in words(50) for target in ("one", "two")]
     file = write(tmp_path / "pairs.tsv", rows)

@@ -1,47 +1,72 @@
 """Decides which columns of a table hold the source, the target and the tags."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
-from maskdec.data.file_format import FileFormat
-from maskdec.data.headers import SOURCE_NAMES, TARGET_NAMES, USUAL_SOURCES, USUAL_TARGETS, folded, positions
-from maskdec.data.table import Row, Table, Warn, is_filled, shown
+from maskdec_data.file_format import FileFormat
+from maskdec_data.names import (
+    ROW_NUMBER_NAMES,
+    SOURCE_NAMES,
+    TARGET_NAMES,
+    USUAL_SOURCES,
+    USUAL_TARGETS,
+    folded,
+    positions,
+)
+from maskdec_data.table import Row, Table, Warn, is_filled, shown
 from modeling_maskdec.errors import MaskDecError
 
 CHOOSE = "--data.source_column and --data.target_column"
 
 
 def choose_columns(table: Table, head: Sequence[Row], file_format: FileFormat, warn: Warn) -> dict[str, int]:
-    """The index of each role's column. `head` holds the table's first rows."""
-    width = len(table.names or head[0][1])
+    """The index of each role's column: as the user chose it, else as the header names it, else by its place."""
     chosen = {role: _find(table, head, role, column) for role, column in file_format.chosen_columns().items()}
     if len(set(chosen.values())) < len(chosen):
         options = " and ".join(f"--data.{role}_column" for role in chosen)
         raise MaskDecError(f"{options} must name different columns")
-
-    names = ["" if index in chosen.values() else name for index, name in enumerate(table.names or [])]
     open_roles = [role for role in ("source", "target") if role not in chosen]
     if not open_roles:
         return chosen
-    for known in ({"source": {"source"}, "target": {"target"}}, {"source": SOURCE_NAMES, "target": TARGET_NAMES}):
-        found = {role: positions(names, known[role]) for role in open_roles}
-        if any(len(indexes) > 1 for indexes in found.values()) and all(found.values()):
-            raise MaskDecError(f"several columns could be meant among {shown(table.names)}; give {CHOOSE}")
-        if all(found.values()):
-            return chosen | {role: indexes[0] for role, indexes in found.items()}
+    names = ["" if index in chosen.values() else name for index, name in enumerate(table.names or [])]
+    if named := _by_name(table, names, open_roles):
+        return chosen | named
 
-    # A spreadsheet's empty margin and a data frame's unnamed index are not among "the first two".
-    rows = [names] if sum(map(is_filled, table.names or [])) > 1 else [cells for _, cells in head]
-    used = {index for cells in rows for index, cell in enumerate(cells[:width]) if is_filled(cell)}
-    free = sorted(used - set(chosen.values()))
-    if len(free) < len(open_roles):
-        free = [index for index in range(width) if index not in chosen.values()]
-    if len(free) < len(open_roles):
+    for candidates in _candidates(table, head, names):
+        free = [index for index in candidates if index not in chosen.values()]
+        if len(free) >= len(open_roles):
+            break
+    else:
         raise MaskDecError(f"{len(chosen) + len(open_roles)} columns are needed, but {_present(table, head)}")
     chosen |= dict(zip(open_roles, free, strict=False))
     sides = [names[chosen[role]] for role in open_roles] if names else []
     if positions(sides, USUAL_TARGETS) == [0] and positions(sides, USUAL_SOURCES) == [1]:
         warn(f"{sides[0]!r} comes first, so it was read as the source and {sides[1]!r} as the target; give {CHOOSE}")
     return chosen
+
+
+def _by_name(table: Table, names: Sequence[str], roles: Sequence[str]) -> dict[str, int] | None:
+    """The columns whose names say which side they are, if each role has one."""
+    for known in ({"source": {"source"}, "target": {"target"}}, {"source": SOURCE_NAMES, "target": TARGET_NAMES}):
+        found = {role: positions(names, known[role]) for role in roles}
+        if not all(found.values()):
+            continue
+        if any(len(indexes) > 1 for indexes in found.values()):
+            raise MaskDecError(f"several columns could be meant among {shown(table.names)}; give {CHOOSE}")
+        return {role: indexes[0] for role, indexes in found.items()}
+    return None
+
+
+def _candidates(table: Table, head: Sequence[Row], names: Sequence[str]) -> Iterator[Iterable[int]]:
+    """Ever wider sets of columns. The pair is taken from the first that has enough, in the file's order."""
+    yield positions(names, USUAL_SOURCES | USUAL_TARGETS)
+    width = len(table.names or head[0][1])
+    # A spreadsheet's empty margin and a data frame's unnamed index are not among "the first two".
+    rows = [names] if sum(map(is_filled, table.names or [])) > 1 else [cells for _, cells in head]
+    filled = sorted({index for cells in rows for index, cell in enumerate(cells[:width]) if is_filled(cell)})
+    numbering = positions(names, ROW_NUMBER_NAMES)
+    yield [index for index in filled if index not in numbering]
+    yield filled
+    yield range(width)
 
 
 def column_label(table: Table, index: int) -> str:

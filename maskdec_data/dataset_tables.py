@@ -1,16 +1,16 @@
-"""Reads what the `datasets` library holds: an object, a saved folder or a dataset on the Hub.
+"""Reads what the `datasets` library holds: an object, a saved folder, a Parquet file or a dataset on the Hub.
 
 `datasets` is imported where it is used, since it takes a second that a plain file does not need.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from maskdec.data.table import Row, Table
-from maskdec.data.text_files import BINARY_SUFFIXES, TEXT_SUFFIXES
+from maskdec_data.suffixes import DATA_SUFFIXES, TEXT_SUFFIXES, format_suffix
+from maskdec_data.table import Table
 from modeling_maskdec.errors import MaskDecError
 
 DEFAULT_SPLIT = "test"
@@ -20,7 +20,7 @@ def is_hub_id(data: object) -> bool:
     """Whether this is `owner/name`, and cannot be a slip in the name of a local file."""
     if not isinstance(data, str) or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", data, re.ASCII):
         return False
-    return not Path(data).parent.exists() and not data.lower().endswith((*TEXT_SUFFIXES, *BINARY_SUFFIXES))
+    return not Path(data).parent.exists() and not data.lower().endswith(DATA_SUFFIXES)
 
 
 def local_splits(data: Any) -> dict[str | None, Any]:
@@ -70,8 +70,8 @@ def hub_parts(name: str, split: str | None) -> list[Any]:
             builder.download_and_prepare()
             return [builder.as_dataset(split)]
     for url in files[split]:
-        if not url.lower().endswith(TEXT_SUFFIXES):
-            raise MaskDecError(f"{Path(url).name} is not Parquet, Arrow, or uncompressed TSV, CSV or JSON Lines")
+        if format_suffix(url) not in TEXT_SUFFIXES:
+            raise MaskDecError(f"{Path(url).name} is not Parquet, Arrow, TSV, CSV or JSON")
     with _hub_errors():
         places: list[Any] = [HfFileSystem().resolve_path(url) for url in files[split]]
         return [
@@ -80,15 +80,36 @@ def hub_parts(name: str, split: str | None) -> list[Any]:
         ]
 
 
-def dataset_table(dataset: Any) -> Table:
-    def rows() -> Iterator[Row]:
-        batches = dataset.with_format("arrow").iter(batch_size=10_000)  # as Arrow, so no image or sound is decoded
-        records = (zip(*(batch[name].to_pylist() for name in names), strict=True) for batch in batches)
-        for number, cells in enumerate((cells for batch in records for cells in batch), 1):
-            yield number, [str(cell) if type(cell) is int else cell for cell in cells]
-
+def dataset_table(dataset: Any, kind: str = "dataset") -> Table:
     names = list(dataset.column_names)
-    return Table("dataset", rows(), names, keyed=True, unit="row")
+
+    def records() -> Iterator[Sequence[Any]]:
+        for batch in dataset.with_format("arrow").iter(batch_size=10_000):  # as Arrow, so no image or sound is decoded
+            columns = [_as_text(batch[name].to_pylist(), dataset.features[name]) for name in names]
+            yield from zip(*columns, strict=True)
+
+    return Table(kind, enumerate(records(), 1), names, keyed=True, unit="row")
+
+
+def parquet_table(path: Path) -> Table:
+    import datasets
+    import pyarrow.parquet
+
+    with path.open("rb") as file:
+        try:
+            dataset = datasets.Dataset(pyarrow.parquet.read_table(file), fingerprint="parquet")  # so nothing is hashed
+        except (pyarrow.ArrowException, OSError, ValueError) as error:
+            raise MaskDecError(f"this is not a whole Parquet file ({error})") from None
+    return dataset_table(dataset, "Parquet")
+
+
+def _as_text(cells: list[Any], feature: Any) -> list[Any]:
+    """A class stands for its name, and any other integer for its digits."""
+    import datasets
+
+    if isinstance(feature, datasets.ClassLabel):
+        return list(map(dict(enumerate(feature.names)).get, cells))  # -1 marks a row without a class
+    return [str(cell) if type(cell) is int else cell for cell in cells]
 
 
 def _open_hub_dataset(name: str) -> tuple[Any, dict[str, list[str]]]:

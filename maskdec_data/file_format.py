@@ -1,6 +1,8 @@
 """What a user can say about a file of pairs, where the defaults do not fit."""
 
+import re
 from dataclasses import dataclass
+from typing import Literal
 
 from modeling_maskdec.errors import MaskDecError
 
@@ -19,6 +21,7 @@ class FileFormat:
         delimiter: The character between cells, or `tab`. By default a tab, a comma or a semicolon.
         encoding: The file's encoding, such as utf-16 or cp1252.
         skip_rows: The number of lines to pass over at the top of the file, blank ones included.
+        format: `lexicon` or `table`, for a text file that could be either. By default, its lines tell.
     """
 
     source_column: str | int | None = None
@@ -28,6 +31,7 @@ class FileFormat:
     delimiter: str | None = None
     encoding: str = "utf-8"
     skip_rows: int = 0
+    format: Literal["lexicon", "table"] | None = None
 
     def __post_init__(self) -> None:
         for role, column in self.chosen_columns().items():
@@ -44,15 +48,21 @@ class FileFormat:
             ) from None
         if self.skip_rows < 0:
             raise MaskDecError(f"--data.skip_rows must be 0 or more, not {self.skip_rows}")
+        if self.format not in (None, "lexicon", "table"):
+            raise MaskDecError(f"--data.format must be lexicon or table, not {self.format!r}")
 
     def chosen_columns(self) -> dict[str, str | int]:
         """The columns that were given, by role. Text that spells a number is that number."""
         columns = {"source": self.source_column, "target": self.target_column, "feature": self.feature_column}
         return {
-            role: int(column) if isinstance(column, str) and column.strip().isdecimal() else column
+            role: int(column) if isinstance(column, str) and re.fullmatch(r"\s*\d{1,9}\s*", column) else column
             for role, column in columns.items()
             if column is not None
         }
+
+    def chosen_names(self) -> list[str]:
+        """The columns that were given by name."""
+        return [column for column in self.chosen_columns().values() if isinstance(column, str)]
 
     def chosen_delimiter(self) -> str | None:
         return self.delimiter and SPELLED_DELIMITERS.get(self.delimiter.lower(), self.delimiter)
