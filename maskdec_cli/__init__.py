@@ -17,6 +17,7 @@ COMMANDS = {
     "train": "train a model from a recipe",
     "predict": "answer inputs, one a line",
     "evaluate": "score a model on pairs with known answers",
+    "lengths": "score models against the length of their input",
     "data": "show the pairs of a file as they were read",
     "prove": "check an addition model at every length",
     "explain": "write a page that shows the masks and attention behind one answer",

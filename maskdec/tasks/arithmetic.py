@@ -145,6 +145,10 @@ class ArithmeticCorpus(Task):
         corpus = replace(self, min_digits=length, max_digits=length, max_factor_digits=None)
         return list(islice(corpus._draw(f"length {length}", lambda one: one.split == "test" or length == 1), count))
 
+    @property
+    def trained_length(self) -> int:
+        return self.max_digits
+
     def to_datasets(self) -> "DatasetDict | IterableDatasetDict":
         """The three splits, with text columns `source` and `target`. They are iterable if `train_size` is None."""
         import datasets  # a second of imports that training does not need

@@ -50,7 +50,7 @@ class PairCorpus(FileFormat, Task):
 
     @classmethod
     def from_record(cls, settings: dict[str, Any]) -> Self:
-        raise MaskDecError("the model was trained on pairs from a file or a dataset, which it does not record")
+        raise MaskDecError("the model was trained on pairs, which it does not record: name some with --data FILE")
 
     @property
     def train_size(self) -> int:

@@ -57,7 +57,12 @@ class Task(ABC):
 
     def pairs_of_length(self, length: int, count: int) -> list[Pair]:
         """Test pairs of one length, in the task's own unit, for `maskdec lengths`."""
-        raise MaskDecError(f"the {self.name} task cannot draw pairs of a given length")
+        raise MaskDecError(f"the {self.name} task cannot draw pairs of a given length: name some with --data FILE")
+
+    @property
+    def trained_length(self) -> int | None:
+        """The greatest length in training, in the unit of `pairs_of_length`."""
+        return None
 
     def checksum(self) -> int:
         """Changes when data that the fields only point to does, so that a run cannot resume on other data."""

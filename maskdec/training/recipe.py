@@ -125,11 +125,10 @@ def load_recipe(recipe: str | PathLike[str], overrides: Mapping[str, Any] | None
     sized = [key for key in SIZED_FIELDS if values.get(key) == AUTO]
     seed, sections = _parse({key: value for key, value in values.items() if key not in sized}, kinds)
     data = task(**sections.pop("data"), seed=seed)
+    chosen_steps = None if "training.steps" in sized else sections["training"]["steps"]
     for key in sized:
-        if data.train_size is None:
-            raise MaskDecError(f"{key} cannot be auto with an endless corpus: give it a value, or set data.train_size")
         section, name = key.split(".")
-        sections[section][name] = sized_for(data.train_size)[key]
+        sections[section][name] = sized_for(data.train_size, chosen_steps)[key]
     return Recipe(seed=seed, data=data, **{name: kinds[name](**settings) for name, settings in sections.items()})
 
 

@@ -1,6 +1,6 @@
 """A recipe's file and its overrides as one flat mapping, in today's format."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import fields
 from importlib.resources import files
 from os import PathLike
@@ -14,6 +14,7 @@ from modeling_maskdec.errors import MaskDecError
 
 FORMAT_VERSION = 2
 SECTIONS = ("model", "tokenizer", "data", "training")
+TASK_FOR_FIELD = {"train": "pairs", "function": "function", "stream": "stream"}  # an override brings its task along
 
 
 def recipe_values(recipe: str | PathLike[str], overrides: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,13 +29,21 @@ def recipe_values(recipe: str | PathLike[str], overrides: Mapping[str, Any]) -> 
     if "task" not in values | overrides:
         raise MaskDecError(f"{recipe} names no task: add a line such as `task: arithmetic`")
 
-    if "data.train" in overrides and "task" not in overrides and not _has_field(values["task"], "train"):
-        overrides["task"] = "pairs"
+    if _is_stream(overrides.get("data.train")):
+        overrides["data.stream"] = overrides.pop("data.train")
+    for name, task in TASK_FOR_FIELD.items():
+        if f"data.{name}" in overrides and "task" not in overrides and not _has_field(values["task"], name):
+            overrides["task"] = task
     if overrides.get("task", values.get("task")) != values.get("task"):  # the data section was for another task
         values = {key: value for key, value in values.items() if not key.startswith("data.")}
     for key, value in overrides.items():
         _override(values, key, value)
     return values
+
+
+def _is_stream(data: object) -> bool:
+    """By the name of its class, since `datasets` takes a second to import."""
+    return isinstance(data, Iterator) or callable(data) or type(data).__name__.startswith("IterableDataset")
 
 
 def _has_field(task: object, name: str) -> bool:

@@ -4,24 +4,25 @@ import math
 from typing import Any
 
 AUTO = "auto"
+ENDLESS_AS = 8000  # pairs
 
 
-def sized_for(pairs: int) -> dict[str, Any]:
-    """More pairs get a wider model, larger batches, more steps and less dropout."""
-    scale = math.log10(pairs / 800)  # 0 at 800 pairs, 1 at 8,000
+def sized_for(pairs: int | None, steps: int | None = None) -> dict[str, Any]:
+    """More pairs get a wider model, larger batches, more steps and less dropout. `steps` is a choice made already."""
+    scale = math.log10((pairs or ENDLESS_AS) / 800)  # 0 at 800 pairs, 1 at 8,000
 
     def between(small: float, large: float, lowest: float, highest: float) -> float:
         return small + (large - small) * min(max(scale, lowest), highest)
 
     width = 32 * round(between(96, 128, 0, 3) / 32)
-    steps = 100 * round(2 ** between(math.log2(1400), math.log2(5000), -1, 3) / 100)
+    steps = steps or 100 * round(2 ** between(math.log2(1400), math.log2(5000), -1, 3) / 100)
     return {
         "model.d_model": width,
         "model.ffn_dim": 3 * width,
         "model.dropout": round(between(0.2, 0.15, 0, 2), 2),
         "training.steps": steps,
         "training.batch_size": 16 * round(between(32, 48, 0, 3) / 16),
-        "training.evaluate_every": steps // 20,
+        "training.evaluate_every": max(steps // 20, 1),
     }
 
 
