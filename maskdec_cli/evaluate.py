@@ -26,7 +26,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--split", help="which split of a dataset (default: test)")
     parser.add_argument("--json", action="store_true", help="print only the scores, as JSON")
     parser.add_argument(
-        "--plot", type=_plot_path, metavar="FILE", help="draw exact match by operand lengths (.png, .svg or .pdf)"
+        "--plot", type=plot_path, metavar="FILE", help="draw exact match by operand lengths (.png, .svg or .pdf)"
     )
     add_format_options(parser)
     args = parser.parse_args(argv)
@@ -53,7 +53,7 @@ def main(argv: Sequence[str]) -> None:
         save_heat_map(problems, args.plot)
 
 
-def _plot_path(text: str) -> Path:
+def plot_path(text: str) -> Path:
     path = Path(text)
     if path.suffix.lower() not in PLOT_SUFFIXES:
         raise argparse.ArgumentTypeError(f"{text} must end in one of {', '.join(PLOT_SUFFIXES)}")

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 
 from maskdec_cli import command_parser
-from maskdec_cli.evaluate import _plot_path
+from maskdec_cli.evaluate import plot_path
 from maskdec_cli.reading import add_format_options, format_options
 
 
@@ -17,7 +17,7 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--lengths", metavar="N", nargs="+", type=_positive, required=True, help="in the task's unit")
     parser.add_argument("--count", metavar="N", type=_positive, default=100, help="examples to draw for each length")
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")
-    parser.add_argument("--plot", metavar="FILE", type=_plot_path, help="draw them too (.png, .svg or .pdf)")
+    parser.add_argument("--plot", metavar="FILE", type=plot_path, help="draw them too (.png, .svg or .pdf)")
     examples = parser.add_mutually_exclusive_group()
     examples.add_argument("--function", metavar="FILE:NAME", help="your own function that draws the examples")
     examples.add_argument("--data", metavar="FILE", help="pairs to score, by the length of their sources")
