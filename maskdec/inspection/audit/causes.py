@@ -2,7 +2,9 @@
 
 import contextlib
 
+import torch
 from torch import Tensor
+from torch.nn import functional
 
 from maskdec.inspection.audit.instruments import Attention
 from maskdec.inspection.audit.probe import End, Leak, NotRun, Probe
@@ -47,6 +49,96 @@ CAUSAL_CROSS = "cross-attention has a causal mask; the whole source is known fro
 POSITIONS_SHIFT = (
     "positions count padding too. Pad on the right, or pass position_ids that count real tokens (generate() does)"
 )
+CACHE_WINDOW = "the cache forgets the window: it shows keys that have left it, or drops or misplaces those still in it"
+NO_SOURCE = "the cross mask is empty, or the encoder's output never reaches the decoder"
+ONLY_IN_TRAINING = "the model takes another path when self.training is set"
+BATCH_STATISTICS = "a batch norm takes its statistics over all rows and positions, padding and later tokens included"
+BACKENDS_DIFFER = (
+    "one backend lacks a mask, a window, a bias or a cap on the scores that the other applies; train and serve with "
+    "the same one"
+)
+CACHE_STOPS_PACKING = (
+    "with a cache, transformers ignores the restarts of position_ids; pass use_cache=False or set it in the config"
+)
+ONES_STOP_PACKING = "an attention_mask of all ones switches off packing by position_ids; leave it out of the batch"
+PAD_MASK_STOPS_PACKING = (
+    "a 2-D attention_mask switches off packing by position_ids; pad on the right and leave it out, or pass a 4-D "
+    "block mask"
+)
+PLAIN_CAUSAL_MASK = (
+    "the mask is a plain one that knows no documents, and restarting position_ids alone hides nothing in this model; "
+    "pass a 4-D block mask"
+)
+PLAIN_GIVEN_MASK = "the mask is a plain one that knows no documents; AND it with document[query] == document[key]"
+BOUNDARY_OFF_BY_ONE = "the block mask is off by one at a boundary, and counts a token to the document beside it"
+WRONG_BLOCKS = "the blocks of the mask are not the documents"
+STATE_CROSSES = (
+    "no attention mask lets this through, so something else does: a convolution, a recurrent state or a kernel that "
+    "was not told the boundaries (seq_idx, cu_seq_lens)"
+)
+NO_LABELS = "truncation or a prompt mask has set every label to -100"
+LABELLED_PADDING = "the labels were copied or padded with the pad id; set them to -100 at padding"
+LABELLED_START = "the labels were joined like the ids; set the label of each document's first token to -100"
+LABELLED_AFTER_PADDING = "the row is padded on the left; pad on the right, or set its first real label to -100"
+UNSHIFTED_LABELS = "decoder_input_ids are not shifted; they must be the labels moved right, after a start token"
+SHIFTED_TWICE = "most transformers decoders shift the labels themselves, and would learn the token after the next"
+
+
+def safe_packing(ways: list[str]) -> str:
+    if not ways:
+        return "the model does not keep packed documents apart in any of these ways; give each its own row"
+    return f"the model hides other documents only in some calls. Safe: {'; or '.join(ways)}"
+
+
+def of_cache(query: int, prompt: int) -> str:
+    """By the first position that differs: in the prompt, in the step of two tokens, or after it."""
+    if query < prompt:
+        return CACHE_FIRST_PASS
+    return CACHE_MISALIGNED if query < prompt + 2 else CACHE_LATER_STEP
+
+
+def of_packing_leak(calls: list[Attention], across: Tensor, queries: Tensor, keys: Tensor, given_mask: bool) -> str:
+    """`across` holds the pairs of real tokens in different documents; `queries` and `keys` number the documents."""
+    culprit = _letting_through(calls, across)
+    if culprit is None:
+        return STATE_CROSSES
+    if cause := _misapplied(culprit, across):
+        return cause
+    leaking = culprit.allowed & across
+    # A plain mask, windowed or not, treats all pairs at one distance alike.
+    distance = torch.arange(len(queries))[:, None] - torch.arange(len(keys))
+    as_near = across & torch.isin(distance, distance[leaking].unique())
+    if leaking[as_near].all() and leaking[distance > 1].any():
+        return PLAIN_GIVEN_MASK if given_mask else PLAIN_CAUSAL_MASK
+    inside = ~_at_boundary(queries)[:, None] & ~_at_boundary(keys)
+    return WRONG_BLOCKS if (leaking & inside).any() else BOUNDARY_OFF_BY_ONE
+
+
+def of_future_mask(calls: list[Attention], later: Tensor) -> str:
+    """From the masks alone. `later` holds the pairs of real tokens whose key comes after the query."""
+    culprit = _letting_through(calls, later)
+    if culprit is None:
+        return OUTSIDE_ATTENTION if calls else NO_CAUSAL_MASK
+    return _misapplied(culprit, later) or _wrong_triangle(culprit.allowed) or NO_CAUSAL_MASK
+
+
+def of_pad_mask(calls: list[Attention], forbidden: Tensor) -> str:
+    culprit = _letting_through(calls, forbidden)
+    if culprit is None:
+        return OUTSIDE_ATTENTION if calls else NO_PAD_MASK
+    return _misapplied(culprit, forbidden) or NO_PAD_MASK
+
+
+def _at_boundary(documents: Tensor) -> Tensor:
+    """The last token of each document and the first of the next."""
+    changes = documents.diff() != 0
+    return functional.pad(changes, (1, 0)) | functional.pad(changes, (0, 1))
+
+
+def _wrong_triangle(reach: Tensor) -> str | None:
+    if not reach.tril(-1).any():
+        return TRANSPOSED
+    return None if reach.triu(2).any() else ONE_TOO_FAR
 
 
 def hidden_token(token: int, pad_token_id: int | None) -> str:
@@ -56,17 +148,14 @@ def hidden_token(token: int, pad_token_id: int | None) -> str:
 
 def of_future_leak(probe: Probe, leak: Leak) -> str:
     calls = _calls(probe, leak) if probe.sides_differ else []
-    culprit = _culprit(calls, leak)
+    culprit = _letting_through(calls, leak.size > 0)
     if culprit and (cause := _misapplied(culprit, leak.size > 0)):
         return TRANSPOSED if cause == FINITE_FILL and not culprit.allowed.tril(-1).any() else cause
     if calls and not culprit:
         return OUTSIDE_ATTENTION
     # One layer's mask shows the mistake more plainly than the whole model, where each layer carries it further.
-    reach = culprit.allowed if culprit else leak.reach
-    if not reach.tril(-1).any():
-        return TRANSPOSED
-    if not reach.triu(2).any():
-        return ONE_TOO_FAR
+    if cause := _wrong_triangle(culprit.allowed if culprit else leak.reach):
+        return cause
     return JOINED_BY_OR if _joined_by_or(probe) else NO_CAUSAL_MASK
 
 
@@ -94,8 +183,8 @@ def _calls(probe: Probe, leak: Leak) -> list[Attention]:
     return []
 
 
-def _culprit(calls: list[Attention], leak: Leak) -> Attention | None:
-    return next((call for call in calls if ((call.allowed | call.filled) & (leak.size > 0)).any()), None)
+def _letting_through(calls: list[Attention], forbidden: Tensor) -> Attention | None:
+    return next((call for call in calls if ((call.allowed | call.filled) & forbidden).any()), None)
 
 
 def _misapplied(call: Attention, forbidden: Tensor) -> str | None:

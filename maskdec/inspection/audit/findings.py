@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 Status = Literal["passed", "warning", "failed", "not run"]
-LEAK_CHECKS = ("future", "padding", "batch")
+Severity = Literal["failed", "warning"]
+LEAK_CHECKS = ("future", "padding", "batch", "packing")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -15,17 +16,24 @@ class Finding:
     """One fault, at the pair of positions where it showed most. Positions count from 0, padding included."""
 
     check: str
-    severity: Literal["failed", "warning"] = "failed"
+    severity: Severity = "failed"
     summary: str
     attention: str  # "encoder", "decoder", "cross", or "encoder or cross" where the encoder's output is out of sight
     query: int
     key: int | None  # None where no single key is to blame
-    effect: float  # the largest change in any output value; 0 for a hidden key that was read off the mask
+    effect: float  # the largest change in any output value; 0 for what was read off a mask or the labels
     cause: str
+    row: int | None = None  # in the user's own batch
+    layer: int | None = None  # the first in whose output the fault shows, counted from 0 within its stack
+    module: str | None = None  # that layer's name in the model
 
     def __str__(self) -> str:
+        row = "" if self.row is None else f"row {self.row}, "
+        if self.check == "labels":
+            return f"{self.summary}\nwhere: {row}position {self.query}\nlikely cause: {self.cause}"
         key = "" if self.key is None else f", key {self.key}"
-        place = f"{self.attention} attention, query {self.query}{key}"
+        layer = "" if self.layer is None else f", first in layer {self.layer} ({self.module})"
+        place = f"{self.attention} attention, {row}query {self.query}{key}{layer}"
         return f"{self.summary}\nwhere: {place}\neffect: {self.effect:.3g}\nlikely cause: {self.cause}"
 
 
@@ -35,6 +43,7 @@ class Check:
     question: str
     findings: tuple[Finding, ...] = ()
     reason: str | None = None  # why the check did not run to its end
+    required: bool = False  # unless it runs, the audit is inconclusive
 
     @property
     def status(self) -> Status:
@@ -69,6 +78,8 @@ class AuditReport:
     def verdict(self) -> Literal["passed", "failed", "inconclusive"]:
         if any(check.status == "failed" for check in self.checks.values()):
             return "failed"
+        if any(check.required and check.status == "not run" for check in self.checks.values()):
+            return "inconclusive"
         ran = any(self.checks[name].status == "passed" for name in LEAK_CHECKS if name in self.checks)
         return "passed" if ran else "inconclusive"
 

@@ -30,6 +30,21 @@ class Instrument(TorchFunctionMode):
         return self.observe(getattr(func, "__name__", "").strip("_"), result, *args, **kwargs)
 
 
+class NoDropout(Instrument):
+    """Switches every dropout off, whether a module, a function or an argument of fused attention."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if "dropout" in getattr(func, "__name__", "") and args:
+            return args[0]
+        if func is functional.scaled_dot_product_attention:
+            if len(args) > 4:
+                args = (*args[:4], 0.0, *args[5:])
+            else:
+                kwargs = kwargs | {"dropout_p": 0.0}
+        return super().__torch_function__(func, types, args, kwargs)
+
+
 class Jitter(Instrument):
     """Disturbs each product about as much as rounding does, to measure how far this model carries rounding errors."""
 
@@ -82,10 +97,11 @@ class Attention:
 
 
 class Watch(Instrument):
-    """Records how each softmax over a grid of scores was masked. It expects a batch of one."""
+    """Records how each softmax over a grid of scores was masked, in one row of a batch."""
 
-    def __init__(self) -> None:
+    def __init__(self, row: int = 0, rows: int = 1) -> None:
         super().__init__()
+        self.row, self.rows = row, rows
         self.calls: list[Attention] = []
         self.plus_mask: Tensor | None = None
         self.weights: Tensor | None = None
@@ -97,14 +113,15 @@ class Watch(Instrument):
         if name == "scaled_dot_product_attention":
             self._fused(*args, **kwargs)
         elif name == "softmax":
-            self._record(tensors[0], tensors[0] == 0, mask_added=_same(tensors[0], self.plus_mask))
+            scores = tensors[0]
+            self._record(scores, scores == 0, math.prod(scores.shape[:-2]), _same(scores, self.plus_mask))
             self.weights = result.clone()
         elif name in ("add", "iadd", "baddbmm") and any(map(_is_zero_one, tensors)):
             self.plus_mask = result.clone()
         elif name in ("mul", "imul", "masked_fill", "where") and self.weights is not None:
             weights = self.weights.to(result)
             if result.shape == weights.shape and ((result == weights) | (result == 0)).all():
-                self.calls[-1].zeroed_after |= _any_head((result == 0) & (weights > 0))
+                self.calls[-1].zeroed_after |= self._any_head((result == 0) & (weights > 0))
         return result
 
     def _fused(
@@ -117,26 +134,27 @@ class Watch(Instrument):
         is_causal: bool = False,
         **_: Any,
     ) -> None:
-        bias = torch.zeros(*query.shape[:-1], key.shape[-2])
+        bias = torch.zeros(1, query.shape[-2], key.shape[-2])
         if is_causal:
             bias = torch.full_like(bias, -math.inf).triu(1)
         added = attn_mask is not None and attn_mask.is_floating_point() and _is_zero_one(attn_mask)
         if attn_mask is not None:
             mask = attn_mask.cpu()
             bias = bias + mask if mask.is_floating_point() else bias.masked_fill(~mask, -math.inf)
-        self._record(bias, torch.zeros_like(bias, dtype=torch.bool), mask_added=added)
+        self._record(bias, torch.zeros_like(bias, dtype=torch.bool), math.prod(query.shape[:-2]), added)
         self.weights = None
 
-    def _record(self, scores: Tensor, zero_score: Tensor, mask_added: bool) -> None:
+    def _record(self, scores: Tensor, zero_score: Tensor, grids: int, mask_added: bool) -> None:
         allowed = scores > MASKED
         filled = ~allowed.any(-1, keepdim=True) & scores.isfinite()
-        allowed, filled, zero_score = map(_any_head, (allowed, filled, zero_score))
-        heads = math.prod(scores.shape[:-2])
+        allowed, filled, zero_score = map(self._any_head, (allowed, filled, zero_score))
+        heads = grids // self.rows
         self.calls.append(Attention(heads, allowed, filled, zero_score, torch.zeros_like(allowed), mask_added))
 
-
-def _any_head(cells: Tensor) -> Tensor:
-    return cells.flatten(0, -3).any(0).cpu()
+    def _any_head(self, cells: Tensor) -> Tensor:
+        if len(cells) % self.rows == 0:  # otherwise one grid serves all rows
+            cells = cells.unflatten(0, (self.rows, -1))[self.row]
+        return cells.flatten(0, -3).any(0).cpu()
 
 
 def _is_zero_one(tensor: Tensor) -> bool:

@@ -1,15 +1,17 @@
 """Checks that nothing forbidden reaches a real position: later tokens, padding, other rows."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from itertools import islice
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from maskdec.inspection.audit import causes
 from maskdec.inspection.audit.findings import Finding
+from maskdec.inspection.audit.layers import first_layer
 from maskdec.inspection.audit.probe import ROWS, Change, End, Leak, NotRun, Probe
 from maskdec.inspection.audit.subject import Batch, Side
 
@@ -31,8 +33,20 @@ def paddable_sides(probe: Probe) -> list[Side]:
 
 def _located(probe: Probe, leak: Leak) -> dict[str, Any]:
     query, key = leak.worst
-    attention = attention_name(probe, leak.query_side, leak.key_side)
-    return {"attention": attention, "query": query, "key": key, "effect": float(leak.size[query, key])}
+
+    def measure() -> float:
+        where = torch.arange(probe.lengths[leak.key_side]) == key
+        before = probe.run_finite(leak.batch, leak.keep_ids)[leak.query_side]
+        after = probe.disturbed(leak.batch, leak.key_side, where, leak.keep_ids)[leak.query_side]
+        return float(Change.between(before, after).relative[:, query].max())
+
+    return {
+        "attention": attention_name(probe, leak.query_side, leak.key_side),
+        "query": query,
+        "key": key,
+        "effect": float(leak.size[query, key]),
+        **first_layer(probe, leak.query_side, measure),
+    }
 
 
 def future(probe: Probe) -> Iterator[Finding]:
@@ -49,7 +63,13 @@ def future(probe: Probe) -> Iterator[Finding]:
     if probe.subject.config:
         variants[" when no attention_mask is passed"] = probe.without_masks
     for when, make in variants.items():
-        if leak := probe.leak(make, "target", future=True):
+        try:
+            leak = probe.leak(make, "target", future=True)
+        except NotRun:
+            if not when:  # a model may demand its mask, and trouble with padding is another check's to report
+                raise
+            continue
+        if leak:
             yield Finding(
                 check="future",
                 summary=f"a later token changes an earlier output{when}",
@@ -87,17 +107,30 @@ def _against_unpadded(probe: Probe, side: Side, end: End) -> dict[str, Any] | No
     padded = probe.padded(probe.batch(), side, 2, end)
     real = padded.real[side][0]
     bare = padded.with_side(side, padded.ids[side][:, real], padded.real[side][:, real])
-    outputs = probe.run_finite(padded)
-    for query_side, expected in probe.run_finite(bare).items():
-        positions = padded.real[query_side][0].nonzero()[:, 0]
-        if mismatch := probe.mismatch(expected, outputs[query_side][:, positions]):
-            return {
-                "attention": attention_name(probe, query_side, side),
-                "query": int(positions[mismatch[0]]),
-                "key": int((~real).nonzero()[0]),
-                "effect": mismatch[1],
-            }
-    return None
+
+    def both() -> dict[Side, tuple[Tensor, Tensor]]:
+        outputs = probe.run_finite(padded)
+        return {each: (alone, outputs[each][:, padded.real[each][0]]) for each, alone in probe.run_finite(bare).items()}
+
+    found = first_mismatch(probe, padded, both, side)
+    return found and found | {"key": int((~real).nonzero()[0])}
+
+
+def first_mismatch(
+    probe: Probe, batch: Batch, both: Callable[[], dict[Side, tuple[Tensor, Tensor]]], key_side: Side | None = None
+) -> dict[str, Any] | None:
+    """Where two ways to the outputs at a batch's real positions first differ by more than rounding."""
+    mismatches = {side: mismatch for side, pair in both().items() if (mismatch := probe.mismatch(*pair))}
+    if not mismatches:
+        return None
+    side, (index, effect) = next(iter(mismatches.items()))
+    return {
+        "attention": attention_name(probe, side, key_side or side),
+        "query": int(batch.real[side][0].nonzero()[index]),
+        "key": None,
+        "effect": effect,
+        **first_layer(probe, side, lambda: Change.between(*both()[side]).at(index), same_shape=False),
+    }
 
 
 def padding_amount(probe: Probe) -> Iterator[Finding]:
@@ -164,19 +197,20 @@ def batch(probe: Probe) -> Iterator[Finding]:
             return
 
     probe.require_comparable()
-    alone = [probe.run_finite(probe.plain.rows(slice(row, row + 1))) for row in range(probe.rows)]
-    for side, together in probe.plain_outputs.items():
-        if mismatch := probe.mismatch(torch.cat([outputs[side] for outputs in alone]), together):
-            yield Finding(
-                check="batch",
-                summary="a row gives other outputs in a batch than alone",
-                attention=attention_name(probe, side, side),
-                query=mismatch[0],
-                key=None,
-                effect=mismatch[1],
-                cause=causes.ROW_NUMBER,
-            )
-            return
+
+    def both() -> dict[Side, tuple[Tensor, Tensor]]:
+        alone = [probe.run_finite(probe.plain.rows(slice(row, row + 1))) for row in range(probe.rows)]
+        together = probe.run(probe.plain)
+        return {side: (torch.cat([outputs[side] for outputs in alone]), together[side]) for side in together}
+
+    if found := first_mismatch(probe, probe.plain, both):
+        summary = "a row gives other outputs in a batch than alone"
+        yield Finding(check="batch", summary=summary, cause=causes.ROW_NUMBER, **found)
+
+
+def other_rows(probe: Probe) -> Iterator[Finding]:
+    """The part of the batch check that keeps to one shape, and so bears a model that is random."""
+    return _neighbours(probe, ROWS)
 
 
 def _neighbours(probe: Probe, size: int) -> Iterator[Finding]:
@@ -184,39 +218,50 @@ def _neighbours(probe: Probe, size: int) -> Iterator[Finding]:
     base = probe.batch(size)
     before = probe.run_finite(base)
 
-    def effect(variant: Batch, row: int, key_side: Side) -> dict[str, Any] | None:
+    def moved(variant: Batch, row: int) -> tuple[Side, Change] | None:
         for side, after in probe.run(variant).items():
             change = Change.between(before[side][row : row + 1], after[row : row + 1])
             if change.relative.max() > probe.tolerance:
-                attention = attention_name(probe, side, key_side if side == "target" else side)
-                return {"attention": attention, "query": int(change.size.argmax()), "effect": float(change.size.max())}
+                return side, change
         return None
+
+    def first_of(variants: Iterable[tuple[int | None, Batch]], row: int, key_side: Side) -> dict[str, Any]:
+        """The place of a finding, from the first variant that moves the row. Each comes with its key."""
+        key, variant, (side, change) = next((key, each, found) for key, each in variants if (found := moved(each, row)))
+
+        def measure() -> float:
+            return float(Change.between(probe.run(base)[side][row], probe.run(variant)[side][row]).relative.max())
+
+        return {
+            "attention": attention_name(probe, side, key_side if side == "target" else side),
+            "query": int(change.size.argmax()),
+            "key": key,
+            "effect": float(change.size.max()),
+            **first_layer(probe, side, measure),
+        }
 
     for row in (0, size - 1) if size == ROWS else (0,):
         others = torch.arange(size) != row
         summary = f"in a batch of {size}, row {row} changes with the"
         for side, length in probe.lengths.items():
-            if found := effect(probe.changed(base, side, others[:, None]), row, side):
-                columns = (
-                    probe.changed(base, side, others[:, None] & (torch.arange(length) == k)) for k in range(length)
-                )
-                key, found = next(
-                    ((key, each) for key, variant in enumerate(columns) if (each := effect(variant, row, side))),
-                    (None, found),
-                )
+            # Changing one key moves an output less than changing many, but it says which key.
+            everywhere = probe.changed(base, side, others[:, None])
+            if moved(everywhere, row):
+                columns = torch.eye(length, dtype=torch.bool)
+                singly = [(key, probe.changed(base, side, others[:, None] & columns[key])) for key in range(length)]
+                found = first_of([*singly, (None, everywhere)], row, side)
                 yield Finding(
-                    check="batch", summary=f"{summary} tokens of other rows", key=key, cause=causes.MIXED_ROWS, **found
+                    check="batch", summary=f"{summary} tokens of other rows", cause=causes.MIXED_ROWS, **found
                 )
             for end in ENDS if probe.can_pad(side) else ():
-                # Hiding one key moves an output less than hiding most, but it says which key.
-                if effect(probe.padded(base, side, length // 2, end, others), row, side):
-                    count = next(
-                        n for n in range(1, length) if effect(probe.padded(base, side, n, end, others), row, side)
-                    )
+                if moved(probe.padded(base, side, length // 2, end, others), row):
+                    growing = [
+                        (count - 1 if end == "left" else length - count, probe.padded(base, side, count, end, others))
+                        for count in range(1, length)
+                    ]
                     yield Finding(
                         check="batch",
                         summary=f"{summary} padding of other rows",
-                        key=count - 1 if end == "left" else length - count,
                         cause=causes.THREE_DIMENSIONS if probe.rows == 1 or size != ROWS else causes.SHARED_MASK,
-                        **(effect(probe.padded(base, side, count, end, others), row, side) or {}),
+                        **first_of(growing, row, side),
                     )

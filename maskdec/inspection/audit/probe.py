@@ -1,6 +1,7 @@
 """Experiments on a model: change one thing in a batch, and see which outputs move by more than rounding explains."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
@@ -10,13 +11,15 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from maskdec.inspection.audit.instruments import Attention, Instrument, Jitter, Nudge, Watch
+from maskdec.inspection.audit.instruments import Attention, Instrument, Jitter, NoDropout, Nudge, Watch
 from maskdec.inspection.audit.subject import CALLING_CONVENTION, Batch, Outputs, Side, Subject
 from modeling_maskdec.errors import MaskDecError
 
 End = Literal["left", "right"]
 ROWS = 3
 MOST_KEYS = 16  # a longer sequence has this many positions changed, evenly spread
+MANY_TOKENS, FEW_FEATURES = 256, 1024  # of a batch with more tokens, only about this many features are compared
+MOST_WATCHED_PAIRS = 2**22  # of queries and keys: each attention call keeps a few grids of that size
 
 
 class NotRun(Exception):
@@ -39,6 +42,10 @@ class Change:
         typical = sample[sample > 0].median().nan_to_num(1)
         return cls(size.amax(-1), (size / (magnitude + typical)).amax(-1))
 
+    def at(self, position: int) -> float:
+        """The relative change at one position, in a typical row."""
+        return float(self.relative[:, position].median())
+
 
 @dataclass(frozen=True)
 class Leak:
@@ -47,6 +54,7 @@ class Leak:
     key_side: Side
     size: Tensor  # [query, key]; 0 where nothing leaks
     reach: Tensor  # [query, key]; True where the key moves the query, rightly or not
+    keep_ids: bool = False  # the keys were disturbed under their ids
 
     @property
     def worst(self) -> tuple[int, int]:
@@ -54,8 +62,17 @@ class Leak:
 
 
 class Probe:
-    def __init__(self, subject: Subject, length: int) -> None:
+    """A model with one batch that it runs on, `plain`, and what is known about its rounding."""
+
+    plain: Batch
+    plain_outputs: Outputs
+    rows: int
+    lengths: dict[Side, int]
+
+    def __init__(self, subject: Subject) -> None:
         self.subject = subject
+        self.dropout_off = False
+        self.tapped: Outputs = {}  # a layer's output in the last call, to be read in place of the model's
         self.generator = torch.Generator().manual_seed(0)
         # Id 0 is left out, as models that mistake it for padding have a check of their own.
         reserved = {subject.pad_token_id, *subject.token_ids("image", "video", "audio", "vision_start")}
@@ -64,16 +81,43 @@ class Probe:
         if len(self.tokens) < 2:
             raise MaskDecError("an audit needs a vocabulary with two tokens besides padding")
 
+    @classmethod
+    def on_random_ids(cls, subject: Subject, length: int) -> "Probe":
+        probe = cls(subject)
         # Mask bugs crash on some shapes and pass silently on others. The silent ones are those to audit.
-        for self.rows, shorter in ((ROWS, 1), (ROWS, 0), (1, 1), (1, 0)):
-            self.lengths = {side: length - shorter * index for index, side in enumerate(subject.sides)}
+        for probe.rows, shorter in ((ROWS, 1), (ROWS, 0), (1, 1), (1, 0)):
+            probe.lengths = {side: length - shorter * index for index, side in enumerate(subject.sides)}
             try:
-                self.plain = self.batch()
-                self.plain_outputs = self.run(self.plain)
-                return
+                return probe._start(probe.batch())
             except NotRun as error:
                 failure = error
         raise MaskDecError(f"{subject.name} cannot be audited: {failure}. {CALLING_CONVENTION}") from failure.__cause__
+
+    @classmethod
+    def on_batch(cls, subject: Subject, batch: Batch) -> "Probe":
+        try:
+            return cls(subject)._start(batch)
+        except NotRun as failure:
+            raise MaskDecError(f"{subject.name} does not run on this batch: {failure}") from failure.__cause__
+
+    def _start(self, plain: Batch) -> "Probe":
+        self.plain = plain
+        self.rows = len(plain.ids[self.subject.sides[0]])
+        self.lengths = {side: ids.shape[1] for side, ids in plain.ids.items()}
+        self.plain_outputs = self.run(plain)
+        return self
+
+    def without_dropout(self) -> "Probe":
+        """A fresh probe on the same batch, for a model that is now in training mode."""
+        probe = Probe(self.subject)
+        probe.dropout_off = True
+        return probe._start(self.plain)
+
+    def at_lengths(self, lengths: dict[Side, int]) -> "Probe":
+        """A probe on a longer batch, which keeps what this one has measured."""
+        probe = copy.copy(self)
+        probe.lengths = self.lengths | lengths
+        return probe._start(probe.batch(self.rows if self.rows * max(lengths.values()) <= MANY_TOKENS else 1))
 
     def batch(self, rows: int | None = None) -> Batch:
         shapes = {side: (rows or self.rows, length) for side, length in self.lengths.items()}
@@ -112,9 +156,12 @@ class Probe:
         # The same seed at each call gives the same dropout, for a function whose modules are out of reach.
         torch.default_generator.manual_seed(seed)
         with _explained(batch), contextlib.ExitStack() as stack:
-            if instrument:
+            instruments = [each for each in (NoDropout() if self.dropout_off else None, instrument) if each]
+            if instruments:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
-                stack.enter_context(instrument)
+            for each in instruments:
+                stack.enter_context(each)
+            self.tapped.clear()
             return self.subject.call(batch, **options)
 
     def run(self, batch: Batch, instrument: Instrument | None = None, seed: int = 0) -> Outputs:
@@ -122,7 +169,14 @@ class Probe:
 
     def read(self, result: Any, batch: Batch) -> Outputs:
         with _explained(batch):
-            return self.subject.read(result, batch)
+            outputs = self.subject.read(result, batch) | self.tapped
+            return {side: self._features(values) for side, values in outputs.items()}
+
+    def _features(self, values: Tensor) -> Tensor:
+        values = values.detach().flatten(2)
+        if self.rows * max(self.lengths.values()) > MANY_TOKENS:  # all logits of a long batch can take gigabytes
+            values = values[..., :: math.ceil(values.shape[-1] / FEW_FEATURES)]
+        return values.to("cpu", torch.float32, copy=True)
 
     def run_finite(self, batch: Batch, instrumented: bool = False) -> Outputs:
         """Any instrument turns fused kernels off, so a run to be compared with an instrumented one needs one too."""
@@ -131,10 +185,17 @@ class Probe:
             raise NotRun("the outputs at real positions are NaN, so they cannot be compared")
         return outputs
 
-    def watch(self, batch: Batch, query_side: Side | None = None, key_side: Side | None = None) -> list[Attention]:
-        """The attention calls on the batch's first row: all, or those whose shape fits these sides."""
-        watch = Watch()
-        self.run(batch.rows(slice(1)), watch)
+    def watch(
+        self, batch: Batch, query_side: Side | None = None, key_side: Side | None = None, row: int = 0
+    ) -> list[Attention]:
+        """The attention calls on one row of the batch: all, or those whose shape fits these sides."""
+        if batch.arguments is None:
+            batch, watch = batch.rows(slice(row, row + 1)), Watch()
+        elif max(self.lengths.values()) ** 2 <= MOST_WATCHED_PAIRS:  # a collator's arguments cannot be cut into rows
+            watch = Watch(row, self.rows)
+        else:
+            return []
+        self.run(batch, watch)
         if not (query_side and key_side):
             return watch.calls
         return [
@@ -231,7 +292,8 @@ class Probe:
                         again = self._influence(make(), side, leaking.any(0).nonzero()[:, 0], keep_ids)
                         leaking &= again[query_side].size > 0
             if leaking.any():
-                return Leak(batch, query_side, side, change.size.masked_fill(~leaking, 0), change.size > 0)
+                size = change.size.masked_fill(~leaking, 0)
+                return Leak(batch, query_side, side, size, change.size > 0, keep_ids)
         return None
 
     def _influence(self, batch: Batch, side: Side, keys: Tensor, keep_ids: bool) -> dict[Side, Change]:

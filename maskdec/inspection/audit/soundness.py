@@ -1,9 +1,10 @@
-"""Checks for mask mistakes that leak nothing: NaN, a cache out of step, real keys that are hidden."""
+"""Checks for mask mistakes that leak nothing: NaN, a source that is ignored, real keys that are hidden."""
 
+import contextlib
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
 import torch
@@ -11,14 +12,17 @@ from torch import Tensor
 
 from maskdec.inspection.audit import causes
 from maskdec.inspection.audit.findings import Finding
+from maskdec.inspection.audit.layers import first_layer
 from maskdec.inspection.audit.leaks import ENDS, attention_name
 from maskdec.inspection.audit.probe import Change, NotRun, Probe
 from maskdec.inspection.audit.subject import Batch, Side
 
+PAST_A_WINDOW = 300  # a mask that still shows every earlier key at this length is taken for causal
+
 
 def finite(probe: Probe) -> Iterator[Finding]:
     batches = {"": probe.plain}
-    for side in filter(probe.can_pad, probe.lengths):
+    for side in filter(probe.can_pad, probe.lengths) if probe.plain.arguments is None else ():
         for end in ENDS if side == probe.subject.sides[0] else ENDS[:1]:
             batches[f" with padding on the {end} of the {side}"] = probe.padded(
                 probe.plain, side, probe.lengths[side] - 1, end
@@ -37,61 +41,40 @@ def finite(probe: Probe) -> Iterator[Finding]:
                     key=None,
                     effect=math.nan,
                     cause=causes.EMPTY_ROW if empty or (when and not calls) else causes.OVERFLOW,
+                    **first_layer(probe, side, partial(_is_not_finite, probe, batch, side), same_shape=False),
                 )
                 return
 
 
-def cache(probe: Probe) -> Iterator[Finding]:
-    subject = probe.subject
-    if not (subject.config and subject.takes("use_cache")):
-        raise NotRun("only a transformers model has a cache that the audit knows how to pass")
-    probe.require_comparable()
-    side = subject.sides[0]
-    padded = probe.padded(probe.batch(), side, 2, "left" if side == "target" else "right", pad_id=False)
-    for when, batch in (("", probe.plain), (" in a padded batch", padded)):
-        positions = batch.real["target"][0].nonzero()[:, 0]
-        full, stepwise = probe.run_finite(batch)["target"], _stepwise(probe, batch)
-        if mismatch := probe.mismatch(full[:, positions], stepwise[:, positions]):
-            query = int(positions[mismatch[0]])
-            first_pass, second = _stops(probe.lengths["target"])[:2]
-            yield Finding(
-                check="cache",
-                summary=f"cached decoding differs from a full pass{when}",
-                attention="decoder",
-                query=query,
-                key=None,
-                effect=mismatch[1],
-                cause=causes.CACHE_FIRST_PASS
-                if query < first_pass
-                else causes.CACHE_MISALIGNED
-                if query < second
-                else causes.CACHE_LATER_STEP,
-            )
+def _is_not_finite(probe: Probe, batch: Batch, side: Side) -> float:
+    return 0.0 if probe.run(batch)[side].isfinite().all() else math.inf
+
+
+def source(probe: Probe) -> Iterator[Finding]:
+    # Where masks depend on the tokens, random ones may happen to shut every window, so several batches are tried.
+    fresh = (probe.batch() for _ in range(4 if probe.plain.arguments is None else 0))
+    for batch in chain([probe.plain], fresh):
+        change = _effect_of_source(probe, batch)
+        if change.relative[batch.real["target"]].max() > probe.tolerance:
             return
+        if change.size[batch.real["target"]].any():
+            if probe.exact:
+                return
+            probe.require_signal()
+    summary = "no output depends on the source"
+    yield Finding(
+        check="source", summary=summary, attention="cross", query=0, key=None, effect=0.0, cause=causes.NO_SOURCE
+    )
 
 
-def _stops(length: int) -> list[int]:
-    """A prompt, then two tokens at once (where a misaligned mask shows), then one at a time."""
-    prompt = max(3, length - 16)
-    return [prompt, *range(prompt + 2, length + 1)]
-
-
-def _stepwise(probe: Probe, batch: Batch) -> Tensor:
-    pieces, start = [], 0
-    state: dict[str, Any] = {}
-    for stop in _stops(probe.lengths["target"]):
-        step = batch.with_side("target", batch.ids["target"][:, start:stop], batch.real["target"][:, :stop])
-        result = probe.call(step, use_cache=True, **state)
-        fields = dict(result) if isinstance(result, Mapping) else {}
-        # The cache goes back under the name that generate() would use, unless the model cannot take that name.
-        state = {name: fields[name] for name in ("cache", "past_key_values") if name in fields}
-        if not state:
-            raise NotRun("the model returned no cache")
-        if not all(map(probe.subject.takes, state)):
-            state = {"past_key_values": state.popitem()[1]}
-        pieces.append(probe.read(result, step)["target"])
-        start = stop
-    return torch.cat(pieces, dim=1)
+def _effect_of_source(probe: Probe, batch: Batch) -> Change:
+    """The ids stay where they can, since others might open a mask that these leave shut."""
+    before, everywhere = probe.run_finite(batch, instrumented=True), batch.real["source"]
+    try:
+        after = probe.disturbed(batch, "source", everywhere, keep_ids=True)
+    except NotRun:
+        before, after = probe.run_finite(batch), probe.disturbed(batch, "source", everywhere)
+    return Change.between(before["target"], after["target"])
 
 
 def hidden_tokens(probe: Probe) -> Iterator[Finding]:
@@ -137,9 +120,8 @@ def _influence_of(probe: Probe, side: Side, token: int) -> Tensor:
 
 
 def hidden_keys(probe: Probe) -> Iterator[Finding]:
-    config, kind = probe.subject.config, probe.subject.kind
     finding = partial(Finding, check="hidden keys")
-    if kind == "encoder-decoder" and not getattr(config, "cross_pattern", None):
+    if probe.subject.kind == "encoder-decoder":
         yield from islice(_causal_cross_attention(probe), 1)
     if not probe.sides_differ:
         raise NotRun("the model runs only on a source and a target of one length, so its masks cannot be told apart")
@@ -147,22 +129,35 @@ def hidden_keys(probe: Probe) -> Iterator[Finding]:
     if not calls:
         raise NotRun("no softmax over a grid of queries and keys was seen")
     # Behaviour cannot show this one: the residual stream carries a token past a mask that hides it.
-    # Row 0 is left out, since code that guards against empty rows opens them before the softmax.
-    if not getattr(config, "decoder_pattern", None) and any(
-        not call.allowed[1:].triu(1).any() and call.allowed.diagonal(-1).all() for call in calls
-    ):
+    if any(_hides_only_itself(probe, call.allowed) for call in calls):
         summary = "no query may attend to its own position"
         yield finding(summary=summary, attention="decoder", query=1, key=1, effect=0.0, cause=causes.ONE_TOO_SHORT)
+
+
+def _hides_only_itself(probe: Probe, allowed: Tensor) -> bool:
+    """Whether a mask shows the past and no more. One that shows a part of it is a pattern, made on purpose."""
+    past = torch.ones_like(allowed).tril(-1)
+    if probe.subject.windows:
+        past = past.triu(-1)
+    # Row 0 is left out, since code that guards against empty rows opens them before the softmax.
+    return bool(allowed[past].all() and not allowed.triu()[1:].any())
 
 
 def _causal_cross_attention(probe: Probe) -> Iterator[Finding]:
     """The encoder spreads each token over the whole source, so changing one token cannot show what is hidden.
 
-    Three other ways can, each for models that the others miss.
+    The masks can, and they tell a causal mask from a window. Two experiments measure the effect, and stand in where
+    the masks are out of sight.
     """
     finding = partial(Finding, check="hidden keys", attention="cross", query=0, cause=causes.CAUSAL_CROSS)
     denied = "the first target position does not see the later source positions"
     length = probe.lengths["source"]
+
+    diagonal = _causal_diagonal(probe) if probe.sides_differ else None
+    if diagonal is None and _masks_are_in_sight(probe):
+        return
+    if diagonal is not None and _is_a_window(probe):
+        return
 
     if "source" in probe.plain_outputs and hasattr(probe.subject.model, "get_encoder"):
         from_key = [_effect_of_encoder_states(probe, first) for first in range(3)]
@@ -176,10 +171,33 @@ def _causal_cross_attention(probe: Probe) -> Iterator[Finding]:
         if size[0] == 0 and size[-1] > 0:
             yield finding(summary=denied, key=length // 2, effect=float(size.max()))
 
-    for call in probe.watch(probe.plain, "target", "source") if probe.sides_differ else ():
-        for diagonal in (0, 1):
-            if torch.equal(call.allowed, torch.ones_like(call.allowed).tril(diagonal)):
-                yield finding(summary=denied, key=diagonal + 1, effect=0.0)
+    if diagonal is not None:
+        yield finding(summary=denied, key=diagonal + 1, effect=0.0)
+
+
+def _masks_are_in_sight(probe: Probe) -> bool:
+    """Whether cross-attention shows as a grid, or the model attends in blocks, as only a windowed one does."""
+    squares = {(length, length) for length in probe.lengths.values()}
+    return any(tuple(call.allowed.shape) not in squares for call in probe.watch(probe.plain))
+
+
+def _causal_diagonal(probe: Probe) -> int | None:
+    """The last diagonal of a cross mask that is a lower triangle, with or without padding in the source."""
+    padded = [probe.padded(probe.plain, "source", 1, "right")] if probe.can_pad("source") else []
+    for batch in (probe.plain, *padded):
+        real = batch.real["source"][0]
+        for call in probe.watch(batch, "target", "source"):
+            for diagonal in (0, 1):
+                if torch.equal(call.allowed[:, real], torch.ones_like(call.allowed).tril(diagonal)[:, real]):
+                    return diagonal
+    return None
+
+
+def _is_a_window(probe: Probe) -> bool:
+    """A wide window looks causal on a short sequence. On a long one it lets go of the first keys."""
+    with contextlib.suppress(NotRun):  # the model may not take so many tokens
+        return _causal_diagonal(probe.at_lengths({"source": PAST_A_WINDOW + 1, "target": PAST_A_WINDOW})) is None
+    return False
 
 
 def _effect_of_encoder_states(probe: Probe, first: int) -> Tensor:

@@ -1,8 +1,9 @@
 """One way to call any model: a transformers model, a plain module or a function."""
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import torch
@@ -21,9 +22,20 @@ SIDES: dict[Kind, tuple[Side, ...]] = {
     "decoder": ("target",),
     "encoder-decoder": ("source", "target"),
 }
+ID_NAMES = ("input_ids", "decoder_input_ids")
 MASK_NAMES = ("attention_mask", "decoder_attention_mask")
 # Settings by which a config turns a language model's causal mask off on purpose.
 BIDIRECTIONAL = {"is_causal": (False,), "use_bidirectional_attention": (True, "all"), "attn_type": ("bi",)}
+# The names under which transformers' configs give the length of a window or a chunk.
+WINDOW_FIELDS = (
+    "sliding_window",
+    "sliding_window_size",
+    "window_size",
+    "attention_window_size",
+    "attention_chunk_size",
+    "chunk_size",
+    "mamba_chunk_size",
+)
 CALLING_CONVENTION = (
     "A model is called with token ids [batch, length] (source, then target, for an encoder-decoder), and with 0/1 "
     "masks if it has parameters named attention_mask or decoder_attention_mask. It returns [batch, length, features]."
@@ -35,6 +47,9 @@ class Batch:
     ids: dict[Side, Tensor]
     real: dict[Side, Tensor]  # False at padding
     send_masks: bool = True
+    arguments: Mapping[str, Any] | None = None  # a collator's own, sent in place of those that the audit would make
+    documents: dict[Side, Tensor] = field(default_factory=dict)  # numbered from 0 in each row, if any row has two
+    labels: Mapping[str, Any] = field(default_factory=dict)
 
     def rows(self, rows: slice) -> "Batch":
         return replace(
@@ -56,6 +71,8 @@ class Subject:
         if not callable(model):
             raise MaskDecError(f"audit_model takes a model or a function, not {type(model).__name__}; load it first")
         self.model = model
+        owner = getattr(model, "__self__", model)  # a bound method brings its module along
+        self.module = owner if isinstance(owner, nn.Module) else None
         self.name: str = getattr(model, "__name__", type(model).__name__)
         config = getattr(model, "config", None)
         self.config: Any = config if isinstance(config, PreTrainedConfig) else None
@@ -76,8 +93,21 @@ class Subject:
 
         self.parameters = _parameters_of(model)
         self.mask_names = {side: name for side, name in zip(self.sides, MASK_NAMES, strict=False) if self.takes(name)}
-        weights = next(model.parameters(), None) if isinstance(model, nn.Module) else None
+        weights = next(self.module.parameters(), None) if self.module is not None else None
         self.device = weights.device if weights is not None and not weights.is_meta else torch.device("cpu")
+
+    @property
+    def max_length(self) -> int:
+        limit = getattr(self.text_config, "max_position_embeddings", None)
+        return limit if isinstance(limit, int) and limit > 0 else sys.maxsize
+
+    @property
+    def windows(self) -> list[int]:
+        """The windows and chunk sizes that the config names, where a sequence can be longer."""
+        settings = self.text_config.to_dict() if self.config else {}
+        parts = [settings, *(settings.get("per_layer_config") or {}).values()]
+        sizes = {part.get(name) for part in parts for name in WINDOW_FIELDS if type(part.get(name)) is int}
+        return sorted(size for size in sizes if 0 < size < self.max_length)
 
     def token_ids(self, *roles: str) -> list[int]:
         """The ids that the config gives to roles such as "pad" and "eos"."""
@@ -96,19 +126,29 @@ class Subject:
     def call(self, batch: Batch, **options: Any) -> Any:
         # Copies, since a model may write into its input.
         ids = [batch.ids[side].to(self.device, copy=True) for side in self.sides]
-        if batch.send_masks:
-            options |= {name: batch.real[side].long().to(self.device) for side, name in self.mask_names.items()}
-        if self.config:
-            names = ["input_ids", "decoder_input_ids"]
-            extras = {"use_cache": False, "output_hidden_states": True, "return_dict": True}
-            options = {name: value for name, value in extras.items() if self.takes(name)} | options
-            if all(map(self.takes, names[: len(ids)])):
-                return self.model(**dict(zip(names, ids, strict=False)), **options)
+        options = self._arguments(batch) | options
+        if self.config and all(map(self.takes, ID_NAMES[: len(ids)])):
+            return self.model(**dict(zip(ID_NAMES, ids, strict=False)), **options)
         named = [name for name, each in self.parameters.items() if each.kind is each.POSITIONAL_OR_KEYWORD]
-        names = [name for name in named if name not in MASK_NAMES][: len(ids)]
+        names = [name for name in named if name not in (*MASK_NAMES, *options)][: len(ids)]
         if len(names) < len(ids):
             return self.model(*ids, **options)
         return self.model(**dict(zip(names, ids, strict=True)), **options)
+
+    def _arguments(self, batch: Batch) -> dict[str, Any]:
+        """Everything beside the ids that the model is called with."""
+        arguments: dict[str, Any] = {"output_hidden_states": True, "return_dict": True} if self.config else {}
+        if batch.arguments is not None:
+            arguments |= batch.arguments
+        else:
+            arguments |= {"use_cache": False} if self.config else {}
+            if batch.send_masks:
+                arguments |= {name: batch.real[side].long() for side, name in self.mask_names.items()}
+        return {
+            name: value.to(self.device, copy=True) if isinstance(value, Tensor) else value
+            for name, value in arguments.items()
+            if self.takes(name)
+        }
 
     def read(self, result: Any, batch: Batch) -> Outputs:
         """The output at each position: the last stack's, and the encoder's too where the model returns it."""
@@ -125,7 +165,7 @@ class Subject:
             shape = batch.ids[side].shape
             for value in values:
                 if isinstance(value, Tensor) and value.ndim >= 3 and value.shape[:2] == shape:
-                    outputs.setdefault(side, value.detach().flatten(2).to("cpu", torch.float32, copy=True))
+                    outputs.setdefault(side, value)
         if last not in outputs:
             raise MaskDecError(f"it returned no tensor of shape {[*batch.ids[last].shape, 'features']}")
         return outputs

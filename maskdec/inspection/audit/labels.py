@@ -1,0 +1,108 @@
+"""Checks of a collator's labels against its padding and its documents. The model does not run."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from maskdec.inspection.audit import causes
+from maskdec.inspection.audit.collated import IGNORED
+from maskdec.inspection.audit.findings import Finding, Severity
+from maskdec.inspection.audit.probe import NotRun, Probe
+from maskdec.inspection.audit.subject import Batch, Subject
+
+
+def labels(probe: Probe) -> Iterator[Finding]:
+    subject, batch = probe.subject, probe.plain
+    side = subject.sides[-1]
+    values = _token_labels(subject, batch)
+    if values is None:
+        raise NotRun("the batch holds no label for each token")
+    scored = values != IGNORED
+    finding = partial(_finding, "encoder" if side == "source" else "decoder")
+
+    if not scored.any():
+        yield finding(~scored, "no position has a label, so there is no loss", causes.NO_LABELS)
+    if (padding := scored & _padded_labels(subject, batch, values)).any():
+        yield finding(padding, "padding has a label", causes.LABELLED_PADDING)
+    if subject.kind == "encoder-decoder" and _mostly(values == batch.ids[side], scored):
+        yield finding(scored, "each decoder input is its own label", causes.UNSHIFTED_LABELS)
+    if subject.kind != "decoder":
+        return
+
+    predicts = predicting(subject, batch)
+    if side in batch.documents:
+        starts = _moved_right(predicts) & _moved_right(batch.real[side]) & batch.real[side]
+        starts &= batch.documents[side] != _moved_right(batch.documents[side])
+        if starts.any():
+            summary = "the first token of a document is to be predicted from the document before it"
+            yield finding(starts, summary, causes.LABELLED_START)
+    if (after_padding := _moved_right(predicts & ~batch.real[side]) & batch.real[side]).any():
+        summary = "the first real token of a row is to be predicted from padding"
+        yield finding(after_padding, summary, causes.LABELLED_AFTER_PADDING, severity="warning")
+    if subject.config and "shift_labels" not in batch.labels and _are_shifted(subject, batch, values):
+        yield finding(scored, "the labels are the next tokens already", causes.SHIFTED_TWICE, severity="warning")
+
+
+def predicting(subject: Subject, batch: Batch) -> Tensor:
+    """The target positions whose outputs enter the loss; without labels, all real ones."""
+    values = _token_labels(subject, batch)
+    if values is None:
+        return batch.real["target"]
+    scored = values != IGNORED
+    if subject.kind == "encoder-decoder" or _are_shifted(subject, batch, values):
+        return scored
+    return _moved_left(scored)
+
+
+def _token_labels(subject: Subject, batch: Batch) -> Tensor | None:
+    values = batch.labels.get("shift_labels", batch.labels.get("labels"))
+    fits = isinstance(values, Tensor) and values.shape == batch.ids[subject.sides[-1]].shape
+    return values.cpu() if fits else None
+
+
+def _are_shifted(subject: Subject, batch: Batch, values: Tensor) -> bool:
+    """Whether a decoder's label stands at the position that predicts it, and not at its own token."""
+    if subject.kind != "decoder":
+        return False
+    ids, scored = batch.ids["target"], values != IGNORED
+    by_content = _mostly(values == _moved_left(ids), scored) and not _mostly(values == ids, scored)
+    return "shift_labels" in batch.labels or by_content
+
+
+def _padded_labels(subject: Subject, batch: Batch, values: Tensor) -> Tensor:
+    """Where a label belongs to padding."""
+    real = batch.real[subject.sides[-1]]
+    if subject.kind != "encoder-decoder" or subject.pad_token_id is None:
+        return ~real
+    is_pad = values == subject.pad_token_id
+    ends_text = subject.pad_token_id in subject.token_ids("eos")
+    return ~real | (is_pad & _moved_right(is_pad) if ends_text else is_pad)
+
+
+def _mostly(holds: Tensor, among: Tensor) -> bool:
+    return bool(holds[among].float().mean() > 0.75)
+
+
+def _moved_right(values: Tensor) -> Tensor:
+    return torch.cat([torch.zeros_like(values[:, :1]), values[:, :-1]], dim=1)
+
+
+def _moved_left(values: Tensor) -> Tensor:
+    return torch.cat([values[:, 1:], torch.zeros_like(values[:, :1])], dim=1)
+
+
+def _finding(attention: str, cells: Tensor, summary: str, cause: str, severity: Severity = "failed") -> Finding:
+    row, position = cells.nonzero()[0].tolist()
+    return Finding(
+        check="labels",
+        severity=severity,
+        summary=f"{summary} ({int(cells.sum())} of {cells.numel()} positions)",
+        attention=attention,
+        row=row,
+        query=position,
+        key=None,
+        effect=0.0,
+        cause=cause,
+    )

@@ -1,0 +1,111 @@
+"""Checks that documents which are packed into one row do not see each other."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maskdec.inspection.audit import causes
+from maskdec.inspection.audit.findings import Finding
+from maskdec.inspection.audit.isolation import Breach, Isolation
+from maskdec.inspection.audit.probe import NotRun, Probe
+from maskdec.inspection.audit.subject import Batch
+
+
+def packed_batch(probe: Probe) -> Iterator[Finding]:
+    """The documents of the user's own batch."""
+    batch = probe.plain
+    if not batch.documents:
+        raise NotRun("no row holds two documents by its position_ids; if one does, pass documents=")
+    isolation = Isolation(probe, batch)
+    if breach := isolation.crossing(batch.documents):
+        place = isolation.locate(breach)
+        seeing = int(batch.documents[breach.query_side][breach.row, breach.query])
+        seen = int(batch.documents[breach.key_side][breach.row, place["key"]])
+        summary = f"document {seeing} sees document {seen}"
+        yield Finding(check="packing", summary=summary, cause=_cause(probe, breach), **place)
+
+
+def ways_to_pack(probe: Probe) -> Iterator[Finding]:
+    """A warning only: a model need not support packing. It says which ways of calling this one are safe."""
+    if not probe.subject.takes("position_ids"):
+        raise NotRun("the model takes no position_ids; to test your own packing, pass batch=")
+    length = probe.lengths["target"]
+    second = torch.arange(length) >= length // 2
+    row = replace(probe.plain.rows(slice(1)), documents={"target": second.long()[None]})
+
+    leaking: dict[str, tuple[Isolation, Breach]] = {}
+    safe = []
+    for way, arguments in _ways(probe, second).items():
+        with contextlib.suppress(NotRun):  # a way that raises is neither
+            isolation = Isolation(probe, replace(row, arguments=arguments))
+            if breach := isolation.crossing(row.documents):
+                leaking[way] = isolation, breach
+            else:
+                safe.append(way)
+    if not (leaking or safe):
+        raise NotRun("the model does not run with position_ids that restart")
+    if leaking:
+        isolation, breach = next(iter(leaking.values()))
+        yield Finding(
+            check="packing",
+            severity="warning",
+            summary=f"packed documents see each other with {'; with '.join(leaking)}",
+            cause=causes.safe_packing(safe),
+            **isolation.locate(breach) | {"row": None},
+        )
+
+
+def _ways(probe: Probe, second: Tensor) -> dict[str, dict[str, Any]]:
+    """How people call a model on a row of two documents. `second` is True in the second."""
+    subject, length, boundary = probe.subject, len(second), int((~second).sum())
+    positions = {"position_ids": (torch.arange(length) - boundary * second)[None]}
+    uncached = positions | {"use_cache": False}
+    ways: dict[str, dict[str, Any]] = {"position_ids alone": uncached}
+    if subject.config and subject.takes("use_cache"):
+        ways = {
+            "position_ids and use_cache=False": uncached,
+            "position_ids and a cache": positions | {"use_cache": True},
+        }
+    if subject.takes("attention_mask"):
+        ways["an attention_mask of ones"] = uncached | {"attention_mask": torch.ones(1, length, dtype=torch.long)}
+    if subject.config:
+        allowed = (second[:, None] == second).tril()
+        dtype = getattr(subject.model, "dtype", torch.float32)
+        blocks = torch.zeros(1, 1, length, length, dtype=dtype).masked_fill(~allowed, torch.finfo(dtype).min)
+        ways["an additive 4-D block mask"] = uncached | {"attention_mask": blocks}
+    return ways
+
+
+def _cause(probe: Probe, breach: Breach) -> str:
+    batch = probe.plain
+    if cause := _cause_in_the_call(probe, batch):
+        return cause
+    calls = probe.watch(batch, breach.query_side, breach.key_side, breach.row)
+    queries, keys = (batch.documents[side][breach.row] for side in (breach.query_side, breach.key_side))
+    real_queries, real_keys = (batch.real[side][breach.row] for side in (breach.query_side, breach.key_side))
+    across = (queries[:, None] != keys) & real_queries[:, None] & real_keys
+    return causes.of_packing_leak(calls, across, queries, keys, _has_pair_mask(batch))
+
+
+def _has_pair_mask(batch: Batch) -> bool:
+    return getattr((batch.arguments or {}).get("attention_mask"), "ndim", 0) > 2
+
+
+def _cause_in_the_call(probe: Probe, batch: Batch) -> str | None:
+    """The arguments that switch packing off, found by calling without them."""
+    given = dict(batch.arguments or {})
+    remedies = {causes.CACHE_STOPS_PACKING: given | {"use_cache": False}} if probe.subject.config else {}
+    if "attention_mask" in given and not _has_pair_mask(batch):
+        cause = causes.ONES_STOP_PACKING if given.pop("attention_mask").all() else causes.PAD_MASK_STOPS_PACKING
+        remedies[cause] = given
+        if probe.subject.config:
+            remedies[f"{cause}. Also, {causes.CACHE_STOPS_PACKING}"] = given | {"use_cache": False}
+    for cause, arguments in remedies.items():
+        with contextlib.suppress(NotRun):
+            if not Isolation(probe, replace(batch, arguments=arguments)).crossing(batch.documents):
+                return cause
+    return None

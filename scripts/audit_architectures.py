@@ -1,0 +1,141 @@
+"""Audit a small copy of every causal and sequence-to-sequence architecture in the installed transformers.
+
+    python scripts/audit_architectures.py results.json             # all that the file does not hold yet
+    python scripts/audit_architectures.py results.json rwkv fsmt   # these again, with their whole reports
+
+Each architecture runs in a forked process with a limit on its time and memory. The results are saved after each,
+so a sweep can be stopped and taken up again.
+"""
+
+import argparse
+import gc
+import json
+import multiprocessing
+import os
+import resource
+import sys
+import time
+import warnings
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from pathlib import Path
+from typing import Any
+
+os.environ["HF_HUB_OFFLINE"] = "1"  # a few default configs would fetch a part of themselves
+
+import torch
+import torch._dynamo  # loaded once here, and not by each child
+import transformers
+from transformers.models.auto import modeling_auto
+
+from maskdec import audit_model
+from maskdec.inspection.audit.tiny import tiny_model
+
+CPU_SECONDS = 60
+MEMORY = 4 * 2**30  # beyond what the imports take
+Result = dict[str, Any]
+
+# Encoders that double as causal language models must be told which they are.
+AS_DECODER = {"is_decoder": True, "causal": True, "attn_type": "uni"}
+
+
+@dataclass(frozen=True)
+class Architecture:
+    model_type: str
+    causal: bool
+
+    @property
+    def name(self) -> str:
+        return self.model_type if self.causal else f"{self.model_type}:seq2seq"
+
+
+def architectures() -> list[Architecture]:
+    causal = [Architecture(name, True) for name in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES]
+    return causal + [Architecture(name, False) for name in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES]
+
+
+def build(architecture: Architecture) -> Any:
+    config = transformers.AutoConfig.for_model(architecture.model_type)
+    if not architecture.causal:
+        return tiny_model(config, transformers.AutoModelForSeq2SeqLM.from_config)
+    config.update({name: value for name, value in AS_DECODER.items() if hasattr(config, name)})
+    return tiny_model(config, transformers.AutoModelForCausalLM.from_config)
+
+
+def audit(architecture: Architecture) -> Result:
+    try:
+        model = build(architecture)
+    except Exception as error:  # a default config may be refused in any way
+        return {"verdict": "not built", "text": " ".join(str(error).split())[:400]}
+    report = audit_model(model)
+    return report.to_dict() | {"text": str(report)}
+
+
+def _audit_within_limits(architecture: Architecture, pipe: Connection) -> None:
+    mapped = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    resource.setrlimit(resource.RLIMIT_AS, (mapped + MEMORY, mapped + MEMORY))
+    resource.setrlimit(resource.RLIMIT_CPU, (CPU_SECONDS, CPU_SECONDS))
+    pipe.send(audit(architecture) | {"seconds": round(time.process_time(), 1)})
+
+
+def audit_in_child(architecture: Architecture) -> Result:
+    receiver, sender = multiprocessing.Pipe(duplex=False)
+    child = multiprocessing.get_context("fork").Process(target=_audit_within_limits, args=(architecture, sender))
+    child.start()
+    sender.close()
+    try:
+        return receiver.recv()
+    except EOFError:
+        return {"verdict": "crashed", "text": f"it raised an error, or ran past {CPU_SECONDS} s or its memory"}
+    finally:
+        child.join()
+
+
+def summary(results: dict[str, Result]) -> str:
+    verdicts = Counter(result["verdict"] for result in results.values())
+    lines = [f"transformers {transformers.__version__}, {len(results)} of {len(architectures())}: {dict(verdicts)}"]
+    flagged = defaultdict(list)
+    for name, result in results.items():
+        if "checks" not in result:
+            lines.append(f"{result['verdict']}: {name}: {result['text']}")
+        for check, outcome in result.get("checks", {}).items():
+            if outcome["status"] != "passed":
+                flagged[outcome["status"], check].append(name)
+    lines += [
+        f"{status}, {check} ({len(names)}): {' '.join(names)}" for (status, check), names in sorted(flagged.items())
+    ]
+    return "\n".join(lines)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("results", type=Path, help="the JSON file that keeps the results")
+    parser.add_argument("names", nargs="*", help="model types, such as llama or t5:seq2seq")
+    parser.add_argument("--seconds", type=float, default=float("inf"), help="start no more audits after this long")
+    args = parser.parse_args()
+    known = {architecture.name: architecture for architecture in architectures()}
+    if unknown := set(args.names) - set(known):
+        parser.error(f"no such architecture: {', '.join(sorted(unknown))}")
+
+    torch.set_num_threads(1)  # a pool of threads does not survive a fork
+    warnings.simplefilter("ignore")
+    transformers.logging.set_verbosity(transformers.logging.CRITICAL)
+    build(known["llama"])  # loads what all architectures share, so that no child has to
+    gc.freeze()  # a child's collector would copy every page that it looks at
+    results = json.loads(args.results.read_text(encoding="utf-8")) if args.results.exists() else {}
+    deadline = time.monotonic() + args.seconds
+    for name in args.names or [name for name in known if name not in results]:
+        if time.monotonic() > deadline:
+            break
+        results[name] = audit_in_child(known[name])
+        args.results.write_text(json.dumps(results, indent=1), encoding="utf-8")
+        print(f"{name}: {results[name]['verdict']}", file=sys.stderr)
+        if args.names:
+            print(results[name]["text"])
+    if not args.names:
+        print(summary(results))
+
+
+if __name__ == "__main__":
+    main()
