@@ -4,6 +4,7 @@ import math
 
 import pytest
 import torch
+from auditing import one_check
 from torch import nn
 from torch.nn import functional
 
@@ -89,6 +90,8 @@ class Tutorial(nn.Module):
                 cross = pad & torch.ones(target.shape[1], target.shape[1], dtype=torch.bool).tril()
             case "finite fill, window":
                 cross = cross.tril(1).triu(-1)
+            case "empty cross":
+                cross = cross & False
             case "no cross mask":
                 cross = grid[None]
         for own, other in zip(self.decoder, self.cross, strict=True):
@@ -106,6 +109,10 @@ class Tutorial(nn.Module):
 
 def audit(model, kind="encoder-decoder", **options):
     return audit_model(model, kind=kind, vocab_size=VOCAB, pad_token_id=PAD, **options)
+
+
+def check_of(name, model):
+    return one_check(name, model, kind="encoder-decoder", vocab_size=VOCAB, pad_token_id=PAD)
 
 
 def later(finding):
@@ -136,6 +143,7 @@ MISTAKES = {
     "no cross mask": ("padding", causes.NO_PAD_MASK, padded_key),
     "causal cross": ("hidden keys", causes.CAUSAL_CROSS, lambda found: (found.attention, found.query) == ("cross", 0)),
     "causal cross, square": ("hidden keys", causes.CAUSAL_CROSS, lambda found: found.attention == "cross"),
+    "empty cross": ("source", causes.NO_SOURCE, lambda found: found.attention == "cross"),
     "row 0": ("batch", causes.SHARED_MASK, lambda found: found.key == 7),
     "batch mean": ("batch", causes.MIXED_ROWS, lambda found: found.key == 0),
     "row positions": ("batch", causes.ROW_NUMBER, lambda found: found.query == 0),
@@ -158,13 +166,12 @@ def decoder_only(model):
 @pytest.mark.parametrize("mistake", MISTAKES)
 def test_mistake_is_caught_located_and_named(mistake, scale):
     check, cause, in_place = MISTAKES[mistake]
-    report = audit(Tutorial(mistake, scale))
-    assert not report.passed
-    assert report.checks[check].status == "failed", report
-    finding = report.checks[check].findings[0]
+    outcome = check_of(check, Tutorial(mistake, scale))
+    assert outcome.status == "failed", outcome
+    finding = outcome.findings[0]
     assert finding.cause == cause
     assert in_place(finding), finding
-    assert (finding.effect > 0) == (mistake != "one too short")
+    assert (finding.effect > 0) == (mistake not in ("one too short", "empty cross"))
 
 
 @pytest.mark.parametrize(
@@ -178,14 +185,18 @@ def test_the_model_without_a_mistake_passes(scale, dtype):
 
 @pytest.mark.parametrize("mistake", ["one too far", "multiplied", "no cross mask"])
 def test_leaks_are_caught_in_half_precision(mistake):
-    assert audit(Tutorial(mistake, 0.02).bfloat16()).checks[MISTAKES[mistake][0]].status == "failed"
+    assert check_of(MISTAKES[mistake][0], Tutorial(mistake, 0.02).bfloat16()).status == "failed"
 
 
 @pytest.mark.parametrize("mistake", ["multiplied", "zeroed after", "float mask"])
 def test_a_misapplied_mask_is_named_for_padding_too(mistake):
-    finding = audit(Tutorial(mistake)).checks["padding"].findings[0]
+    finding = check_of("padding", Tutorial(mistake)).findings[0]
     assert padded_key(finding)
     assert finding.cause == MISTAKES[mistake][1]
+
+
+def test_a_model_that_ignores_its_source_fails():
+    assert audit(Tutorial("empty cross")).verdict == "failed"
 
 
 def test_nan_from_an_empty_row_is_found_and_leaves_the_padding_check_not_run():

@@ -1,5 +1,6 @@
 """What the audit leaves behind, what it says when it cannot judge, and the command."""
 
+import itertools
 import json
 import random
 
@@ -71,6 +72,19 @@ def test_a_model_that_could_not_fail_does_not_pass(model, reason):
     assert reason in report.checks["future"].reason
 
 
+def test_a_decoder_whose_future_check_did_not_run_is_inconclusive():
+    calls = itertools.count()
+
+    def fails_once(ids, attention_mask):
+        if next(calls) == 3:
+            raise MemoryError
+        return (TABLE[ids] * attention_mask[..., None]).cumsum(1)
+
+    report = audit_model(fails_once, kind="decoder", vocab_size=10)
+    assert [report.checks[name].status for name in ("future", "padding")] == ["not run", "passed"]
+    assert (report.verdict, report.passed) == ("inconclusive", False)
+
+
 def test_nan_everywhere_fails_and_still_makes_strict_json():
     report = audit_model(lambda ids: TABLE[ids] * torch.nan, kind="decoder", vocab_size=10)
     data = json.loads(json.dumps(report.to_dict(), allow_nan=False))
@@ -94,6 +108,7 @@ def test_length_reaches_a_leak_in_long_inputs():
         (running_sum, {"kind": "causal", "vocab_size": 10}, "'decoder'"),
         (running_sum, {"kind": "decoder", "vocab_size": 10, "pad_token_id": 10}, "outside the vocabulary"),
         (running_sum, {"kind": "decoder", "vocab_size": 10, "length": 2}, "at least 7"),
+        (running_sum, {"kind": "decoder", "vocab_size": 10, "documents": [[0, 1]]}, "pass batch too"),
         (running_sum, {"kind": "decoder", "vocab_size": 99}, "raised IndexError"),
         (lambda ids, mask: ids, {"kind": "decoder", "vocab_size": 10}, "named attention_mask"),
         (lambda ids: TABLE[ids].sum(1), {"kind": "encoder", "vocab_size": 10}, "no tensor of shape"),

@@ -81,23 +81,27 @@ def _token_mask(name: str, mask: Any, ids: Tensor) -> Tensor | None:
 
 
 def _unmarked_padding(subject: Subject, side: Side, ids: Tensor, labels: Tensor | None) -> Tensor:
-    """The run of pad ids at the end of each row, less those that stand for an end of text or have a loss."""
+    """Where no mask tells: the runs of pad ids at the ends of each row, less those that also start or end a text."""
     if subject.pad_token_id is None:
         return torch.zeros_like(ids, dtype=torch.bool)
-    padding = ids == subject.pad_token_id
-    if side == "target" and labels is not None and labels.shape == ids.shape:
-        if subject.kind == "encoder-decoder":
-            return _at_end(labels.cpu() == IGNORED)
-        if subject.pad_token_id in subject.token_ids("eos"):
-            return _at_end(padding & (labels.cpu() == IGNORED))
-    padding = _at_end(padding)
-    if subject.pad_token_id in subject.token_ids("eos"):
-        padding &= padding.cumsum(1) > 1
-    return padding
+    is_pad = ids == subject.pad_token_id
+    unscored = labels.cpu() == IGNORED if labels is not None and labels.shape == ids.shape else None
+    if side == "target" and subject.kind == "encoder-decoder":  # its start token is often the pad id
+        return _at_end(is_pad if unscored is None else unscored)
+
+    left, right = _at_start(is_pad), _at_end(is_pad)
+    if subject.pad_token_id in subject.token_ids("bos", "eos"):
+        left &= left.cumsum(1) < left.sum(1, keepdim=True)
+        right &= right.cumsum(1) > 1 if unscored is None else _at_end(unscored)
+    return left | right
+
+
+def _at_start(cells: Tensor) -> Tensor:
+    return cells.long().cumprod(1).bool()
 
 
 def _at_end(cells: Tensor) -> Tensor:
-    return cells.flip(1).long().cumprod(1).flip(1).bool()
+    return _at_start(cells.flip(1)).flip(1)
 
 
 def _told_documents(subject: Subject, documents: Any) -> dict[Side, Any]:
