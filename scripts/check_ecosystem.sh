@@ -15,6 +15,7 @@ tests=(
     tests/model/test_{masks,model,decoding,tokenizer,pipeline}.py
     tests/ecosystem/test_{remote_code,generation}.py
     tests/ecosystem/test_hub.py::test_{a_stranger_gets_identical_logits_and_text,push_to_hub_of_the_model_and_the_tokenizer}
+    tests/inspection/test_audit_models.py::test_the_leaks_of_transformers_5_17
 )
 
 version() {

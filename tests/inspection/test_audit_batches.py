@@ -3,7 +3,7 @@
 import pytest
 import torch
 import transformers as hf
-from auditing import LLAMA, SIZE, T5, build
+from auditing import LLAMA, T5, build
 from tokenizers import Tokenizer, models
 
 from maskdec.inspection import audit_model
@@ -85,8 +85,8 @@ def test_a_packing_mistake_is_caught_located_and_named(llama, extra, cause, plac
 
 
 def test_a_model_that_ignores_the_restarts():
-    bert = build("BertLMHeadModel", SIZE | {"is_decoder": True})
-    assert failures(audit_model(bert, batch=flattened()))["packing"].cause == causes.PLAIN_CAUSAL_MASK
+    bloom = build("BloomForCausalLM", {"vocab_size": 40, "hidden_size": 16, "n_layer": 1, "n_head": 2})
+    assert failures(audit_model(bloom, batch=flattened()))["packing"].cause == causes.PLAIN_CAUSAL_MASK
 
 
 def test_documents_can_be_told_and_a_leak_in_a_later_row_is_found(llama):

@@ -158,7 +158,7 @@ class Watch(Instrument):
 
 
 def _is_zero_one(tensor: Tensor) -> bool:
-    return bool(((tensor == 0) | (tensor == 1)).all() and tensor.any())
+    return bool(((tensor == 0) | (tensor == 1)).all() and tensor.any() and not tensor.all())
 
 
 def _same(scores: Tensor, other: Tensor | None) -> bool:
