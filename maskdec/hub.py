@@ -3,22 +3,24 @@
 import warnings
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
-from huggingface_hub import CommitOperationAdd, HfApi, get_token
-from huggingface_hub.errors import HfHubHTTPError, HFValidationError
+from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, get_token
+from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
+from maskdec.hub_errors import HOW_TO_LOG_IN, explain, retrying
 from maskdec.loading import load_model
 from maskdec.model_card import describe_model, render_card
+from maskdec.model_files import hides_a_model, is_model_file
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
-
-HOW_TO_LOG_IN = "run `hf auth login`, or set HF_TOKEN, with a token that may write"
 
 
 def push_model(folder: str | Path, repo_id: str, *, private: bool = False) -> str:
     """Send the weights, the tokenizer, the code and a model card in one commit. Returns the repository's address.
 
     The model is loaded and saved afresh, and only that copy is sent. So whatever else lies in `folder` stays there.
+    The same commit removes what is left of an earlier model or adapter, which could be loaded in this one's place.
     """
     folder = Path(folder)
     _check_request(folder, repo_id)
@@ -27,20 +29,33 @@ def push_model(folder: str | Path, repo_id: str, *, private: bool = False) -> st
     with TemporaryDirectory() as staged:
         model.save_pretrained(staged)
         tokenizer.save_pretrained(staged)
-        files = [CommitOperationAdd(file.name, file) for file in sorted(Path(staged).iterdir())]
         try:
-            api = HfApi(library_name="maskdec")
-            repo = api.create_repo(repo_id, private=private or None, exist_ok=True)
-            if private and not api.repo_info(repo.repo_id).private:
-                raise MaskDecError(
-                    f"{repo.repo_id} exists and is public; make it private first, or choose another name"
-                )
-            card = CommitOperationAdd("README.md", render_card(repo.repo_id, facts).encode())
-            api.create_commit(repo.repo_id, [*files, card], commit_message="Upload a maskdec model")
+            return retrying(lambda: _upload(Path(staged), facts, repo_id, private))
         except MaskDecError:
             raise
         except Exception as error:  # the client lets through its HTTP library's errors, and wraps others in its own
-            raise MaskDecError(f"could not push to {repo_id}: {_explain(error)}") from error
+            raise MaskDecError(f"could not push to {repo_id}: {explain(error)}") from error
+
+
+def _upload(staged: Path, facts: dict[str, Any], repo_id: str, private: bool) -> str:
+    api = HfApi(library_name="maskdec")
+    repo = api.create_repo(repo_id, private=private or None, exist_ok=True)
+    before = api.repo_info(repo.repo_id)
+    if private and not before.private:
+        raise MaskDecError(f"{repo.repo_id} exists and is public; make it private first, or choose another name")
+    files = {file.name: file for file in sorted(staged.iterdir())}
+    others = sorted({file.rfilename for file in before.siblings or ()} - files.keys())
+    stale = [name for name in others if is_model_file(name) or hides_a_model(name)]
+    operations: list[CommitOperationAdd | CommitOperationDelete] = [
+        *(CommitOperationAdd(name, file) for name, file in files.items()),
+        CommitOperationAdd("README.md", render_card(repo.repo_id, facts).encode()),
+        *map(CommitOperationDelete, stale),
+    ]
+    # With its parent named, the commit fails if somebody has added files since they were listed.
+    api.create_commit(repo.repo_id, operations, commit_message="Upload a maskdec model", parent_commit=before.sha)
+    if stale:
+        message = f"removed the files of an earlier model, which the repository's history keeps: {', '.join(stale)}"
+        warnings.warn(message, MaskDecWarning, stacklevel=2)
     return str(repo)
 
 
@@ -59,17 +74,3 @@ def _check_request(folder: Path, repo_id: str) -> None:
         raise MaskDecError(f"there is no Hugging Face token; {HOW_TO_LOG_IN}")
     if (folder / "README.md").exists():
         warnings.warn(f"{folder / 'README.md'} is not sent: the card is generated", MaskDecWarning, stacklevel=3)
-
-
-def _explain(error: BaseException) -> str:
-    if isinstance(error, HfHubHTTPError):
-        status = error.response.status_code
-        answer = " ".join(f"HTTP {status} {error.server_message or ''}".split())
-        if status == 401:
-            return f"the Hub did not accept the token ({answer}); {HOW_TO_LOG_IN}"
-        if status == 403:
-            return f"the token has no permission to write there ({answer})"
-        return f"the Hub had an error ({answer}); try again later" if status >= 500 else f"the Hub refused ({answer})"
-    if isinstance(error, RuntimeError) and error.__cause__:  # how the upload of a large file fails
-        return _explain(error.__cause__)
-    return f"the Hub gave no usable answer ({type(error).__name__}: {' '.join(str(error).split())})"

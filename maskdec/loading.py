@@ -1,5 +1,6 @@
 """Loads a model with its tokenizer, or says in one line what is wrong with the files."""
 
+import codecs
 import json
 import re
 from collections.abc import Iterator
@@ -7,10 +8,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import hf_hub_download
-from huggingface_hub.errors import EntryNotFoundError
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError
 from transformers.utils import logging
 
+from maskdec.hub_errors import explain
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
@@ -25,7 +27,7 @@ def load_model(path_or_repo: str | Path) -> tuple[MaskDecForConditionalGeneratio
         with _quiet():
             model = _load_weights(location, _load_config(location))
             return model, _load_tokenizer(location, model.config)
-    except MaskDecError as error:
+    except (MaskDecError, OSError) as error:
         raise MaskDecError(f"cannot load {path_or_repo}: {error}") from error
 
 
@@ -35,12 +37,8 @@ def _check_exists(location: str) -> None:
         return
     if path.exists():
         raise MaskDecError("this is a file; name the folder that holds the model")
-    if path.parent.is_dir() or not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location):
+    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location):
         raise MaskDecError("there is no such folder")
-    try:
-        hf_hub_download(location, "config.json")
-    except Exception as error:  # the client's own errors, and those of the HTTP library under it
-        raise MaskDecError(f"there is no such folder, and the Hub gave no such model ({_one_line(error)})") from error
 
 
 def _load_config(location: str) -> MaskDecConfig:
@@ -54,11 +52,15 @@ def _load_config(location: str) -> MaskDecConfig:
 
 
 def _load_weights(location: str, config: MaskDecConfig) -> MaskDecForConditionalGeneration:
-    _require(location, "model.safetensors")
+    _require(location, "model.safetensors").open("rb").close()  # safetensors reports an unreadable file as missing
     if _find(location, "generation_config.json"):  # transformers would pass over a damaged one
         _read_json(location, "generation_config.json")
     model, report = MaskDecForConditionalGeneration.from_pretrained(
-        location, config=config, ignore_mismatched_sizes=True, output_loading_info=True
+        location,
+        config=config,
+        ignore_mismatched_sizes=True,
+        output_loading_info=True,
+        disable_mmap=True,  # a run deletes its checkpoint, which Windows and NFS refuse while it is mapped
     )
     faults = {
         "missing": report["missing_keys"],
@@ -85,9 +87,11 @@ def _load_tokenizer(location: str, config: MaskDecConfig) -> MaskDecTokenizer:
 
 
 def _read_json(location: str, name: str) -> dict[str, Any]:
-    path = _require(location, name)
+    data = _require(location, name).read_bytes()
+    if data.startswith((codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        raise MaskDecError(f"{name} starts with a byte-order mark; save it as UTF-8 without one")
     try:
-        content = json.loads(path.read_text(encoding="utf-8"))
+        content = json.loads(data.decode())
     except ValueError as error:
         raise MaskDecError(f"{name} is truncated or damaged ({error})") from error
     if not isinstance(content, dict):
@@ -108,8 +112,14 @@ def _find(location: str, name: str) -> Path | None:
         return path if path.is_file() else None
     try:
         return Path(hf_hub_download(location, name))
-    except EntryNotFoundError:
+    except RemoteEntryNotFoundError:
         return None
+    except RepositoryNotFoundError as error:
+        raise MaskDecError("there is no such folder, and the Hub gave no such model to this user") from error
+    except Exception as error:  # the client's own errors, and those of the HTTP library under it
+        if try_to_load_from_cache(location, name) is not None:  # offline, the cache remembers what was not there
+            return None
+        raise MaskDecError(f"there is no such folder, and {explain(error)}") from error
 
 
 def _one_line(error: Exception) -> str:

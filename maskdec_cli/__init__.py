@@ -8,9 +8,9 @@ import argparse
 import importlib
 import os
 import sys
-import warnings
 from collections.abc import Sequence
 
+from maskdec_cli.console import plain_output
 from modeling_maskdec.errors import MaskDecError
 
 COMMANDS = {
@@ -30,6 +30,7 @@ def command_parser(name: str) -> argparse.ArgumentParser:
     return argparse.ArgumentParser(prog=f"maskdec {name}", description=COMMANDS[name])
 
 
+@plain_output()
 def main(argv: Sequence[str] | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     parser = argparse.ArgumentParser(
@@ -42,9 +43,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the above")
     command = parser.parse_args(argv[:1]).command
     try:
-        with warnings.catch_warnings():
-            warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
-            return importlib.import_module(f"maskdec_cli.{command}").main(argv[1:]) or 0
+        return importlib.import_module(f"maskdec_cli.{command}").main(argv[1:]) or 0
     except BrokenPipeError:  # as under `| head`; Python's last flush would fail again
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141

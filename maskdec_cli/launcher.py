@@ -1,7 +1,7 @@
 """`--processes N`: a launcher for one machine.
 
-Unlike torchrun it imports no torch itself, opens no port beyond loopback, leaves no workers behind when it is
-killed, and reports a failure in one line.
+Unlike torchrun it waits for a checkpoint however long that takes, imports no torch itself, opens no port beyond
+loopback, leaves no workers behind when it is killed, and reports a failure in one line.
 """
 
 import multiprocessing
@@ -13,10 +13,11 @@ import tempfile
 import threading
 import warnings
 from collections.abc import Callable
-from multiprocessing.connection import wait
+from multiprocessing.connection import Connection, wait
 from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 
+from maskdec_cli.console import plain_output
 from modeling_maskdec.errors import MaskDecError
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
@@ -26,18 +27,20 @@ GRACE_SECONDS = 5  # for the other workers to end by themselves after one has fa
 def run_in_processes(work: Callable[[], None], count: int) -> int:
     """Call `work` in `count` processes that form one torch.distributed group. Returns an exit status."""
     errors: SimpleQueue[str] = multiprocessing.SimpleQueue()
+    stop, ask_to_stop = multiprocessing.Pipe(duplex=False)  # on Windows, a signal to a worker would kill it
     received: list[int] = []
 
     def pass_on(number: int, _: object) -> None:
         received.append(number)
-        for worker in workers:
-            if worker.pid and worker.is_alive():
-                os.kill(worker.pid, number)
+        ask_to_stop.send(None)
+        if received.count(signal.SIGINT) > 1:
+            for worker in workers:
+                worker.kill()
 
     with tempfile.TemporaryDirectory(prefix="maskdec-") as folder:
-        meeting = Path(folder, "meeting").as_uri()
+        meeting = str(Path(folder, "meeting"))
         workers = [
-            multiprocessing.Process(target=_work, args=(work, rank, count, meeting, errors), daemon=True)
+            multiprocessing.Process(target=_work, args=(work, rank, count, meeting, stop, errors), daemon=True)
             for rank in range(count)
         ]
         for worker in workers:
@@ -54,7 +57,7 @@ def run_in_processes(work: Callable[[], None], count: int) -> int:
     if statuses[0] is None or statuses[0] < 0:
         print(file=sys.stderr)  # the main process had no time to end its progress bar's line
     for rank, status in enumerate(statuses):
-        if status and status < 0 and -status not in received:
+        if status and status < 0 and not received:
             raise MaskDecError(
                 f"process {rank} was killed by {signal.Signals(-status).name}; "
                 "--resume continues from the last checkpoint"
@@ -81,20 +84,23 @@ def _wait_for(workers: list[multiprocessing.Process]) -> list[int | None]:
     return statuses
 
 
-def _work(work: Callable[[], None], rank: int, count: int, meeting: str, errors: SimpleQueue) -> None:
-    threading.Thread(target=_end_with_parent, daemon=True).start()
+@plain_output()
+def _work(work: Callable[[], None], rank: int, count: int, meeting: str, stop: Connection, errors: SimpleQueue) -> None:
+    threading.Thread(target=_follow_parent, args=(stop,), daemon=True).start()
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
     cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     os.environ.setdefault("OMP_NUM_THREADS", str(max(cores // count, 1)))
-    for backend in "GLOO", "NCCL":
-        os.environ.setdefault(f"{backend}_SOCKET_IFNAME", socket.if_indextoname(1))  # loopback
+    if os.name == "posix":  # where the first interface is loopback, under a name that the backends know
+        for backend in "GLOO", "NCCL":
+            os.environ.setdefault(f"{backend}_SOCKET_IFNAME", socket.if_indextoname(1))
     if rank:
         warnings.simplefilter("ignore")  # the main process gives the same warnings
     try:
         import torch
+        import torch.distributed as dist
 
-        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() else "gloo"
-        torch.distributed.init_process_group(backend, init_method=meeting, rank=rank, world_size=count)
+        backend = "cpu:gloo,cuda:nccl" if torch.cuda.is_available() and dist.is_nccl_available() else "gloo"
+        dist.init_process_group(backend, store=dist.FileStore(meeting, count), rank=rank, world_size=count)
         work()
     except (MaskDecError, OSError) as error:
         errors.put(str(error))
@@ -103,8 +109,12 @@ def _work(work: Callable[[], None], rank: int, count: int, meeting: str, errors:
         sys.exit(128 + signal.SIGINT)
 
 
-def _end_with_parent() -> None:
+def _follow_parent(stop: Connection) -> None:
+    """Stop when asked to, and end at once with the launcher."""
     parent = multiprocessing.parent_process()
     assert parent
+    wait([stop, parent.sentinel])
+    if parent.is_alive():
+        signal.raise_signal(signal.SIGTERM)  # not SIGINT, which a terminal has sent already
     parent.join()
     os._exit(1)

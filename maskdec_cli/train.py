@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import sys
 from collections.abc import Sequence
 from functools import partial
 
@@ -51,13 +50,10 @@ def _train(recipe: str, overrides: dict[str, object], output: str, resume: bool,
     import torch.distributed as dist
 
     from maskdec.training import load_recipe, train
+    from maskdec.training.folder import summarise
 
     results = train(load_recipe(recipe, overrides), output, resume, overwrite=overwrite)
     if not dist.is_initialized() or dist.get_rank() == 0:
-        print(f"Saved the model of step {results['best_step']} in {output}")
-        for split in "validation", "test":
-            if scores := results[split]:
-                print(f"{split}: {scores['exact_match']:.2%} exact match on {scores['examples']} examples")
-        sys.stdout.flush()
+        print(summarise(results, output), flush=True)
     if dist.is_initialized():
         dist.destroy_process_group()

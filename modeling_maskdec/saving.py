@@ -1,6 +1,7 @@
 """A saved folder carries the code that loads it, and loading never unpickles."""
 
 import json
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -22,13 +23,16 @@ HUB_SETTINGS = {"cache_dir", "force_download", "local_files_only", "proxies", "r
 
 
 class SelfContainedModel(PreTrainedModel):
-    def save_pretrained(self, *args: Any, **kwargs: Any) -> None:
+    def save_pretrained(self, save_directory: str | Path, *args: Any, **kwargs: Any) -> None:
         """Save the weights with the code that loads them where maskdec is not installed."""
         self.config.auto_map = dict(AUTO_MAP)
         self.config.custom_pipelines = {
             REMOTE_TASK: {"impl": f"pipeline_maskdec.{MaskDecPipeline.__name__}", "pt": ["AutoModelForSeq2SeqLM"]}
         }
-        super().save_pretrained(*args, **kwargs)
+        super().save_pretrained(save_directory, *args, **kwargs)
+        if (config := Path(save_directory, "config.json")).exists():
+            for weights in config.parent.glob("model*.safetensors"):
+                shutil.copymode(config, weights)  # safetensors ignores the umask, and lets only the owner read
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | Path | None, *args: Any, **kwargs: Any) -> Any:

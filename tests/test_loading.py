@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 
@@ -6,6 +7,8 @@ import pytest
 import torch
 from ecosystem.conftest import hub, hub_server  # noqa: F401  (no test here can reach the real Hub)
 from ecosystem.loopback_hub import Repo
+from huggingface_hub import constants
+from huggingface_hub.utils import _http
 from peft import LoraConfig
 from safetensors.torch import load_file, save_file
 from support import tiny_model
@@ -53,7 +56,7 @@ def test_loads_what_was_saved_in_silence(folder, capfd):
 
 def test_a_path_that_is_no_folder(folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
-    for missing in ("nowhere", "model/nowhere", "./runs/nowhere", folder / "a" / "b"):
+    for missing in ("nowhere", "model/no/where", "./runs/nowhere", folder / "a" / "b"):
         assert_refused(missing, "there is no such folder$")
     assert_refused(folder / "model.safetensors", "this is a file")
 
@@ -144,3 +147,43 @@ def test_a_model_on_the_hub(folder, hub):  # noqa: F811
     assert tokenizer("1xy").input_ids == [17, 16, 1]
     assert_refused("me/part", "tokenizer_config.json is missing")
     assert_refused("me/nothing", "no such folder, and the Hub gave no such model")
+
+
+def publish(hub, name, folder):  # noqa: F811
+    hub.repos[name] = Repo(private=False, files={path.name: path.read_bytes() for path in folder.iterdir()})
+
+
+def test_a_folder_with_the_owners_name_does_not_hide_the_hubs_model(folder, hub, monkeypatch):  # noqa: F811
+    publish(hub, f"{folder.name}/base", folder)
+    monkeypatch.chdir(folder.parent)
+    assert load_model(f"{folder.name}/base")[1].reverse
+
+
+def test_a_model_from_the_hub_loads_again_offline(folder, hub, monkeypatch):  # noqa: F811
+    (folder / "generation_config.json").unlink()
+    publish(hub, "me/base", folder)
+    load_model("me/base")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    assert load_model("me/base")[1].reverse
+
+
+@pytest.mark.parametrize(("status", "advice"), [(429, "wait a few minutes"), (503, "try again later")])
+def test_a_busy_hub_is_asked_again_and_then_explained(folder, hub, monkeypatch, status, advice):  # noqa: F811
+    monkeypatch.setattr(_http.time, "sleep", lambda _: None)
+    publish(hub, "me/base", folder)
+    hub.failing = {"model.safetensors": status}
+    assert_refused("me/base", f"HTTP {status}.*{advice}")
+    hub.failures_left = 2
+    assert load_model("me/base")[1].reverse
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_is_named(folder, encoding):
+    (folder / "config.json").write_text((folder / "config.json").read_text(), encoding=encoding)
+    assert_refused(folder, "config.json starts with a byte-order mark")
+
+
+@pytest.mark.skipif(os.name != "posix" or os.geteuid() == 0, reason="needs a user whom file modes bind")
+def test_weights_that_may_not_be_read_are_not_called_missing(folder):
+    (folder / "model.safetensors").chmod(0)
+    assert_refused(folder, "Permission denied.*model.safetensors")

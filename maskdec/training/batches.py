@@ -79,6 +79,10 @@ class Examples:
 
 
 class Batches(Protocol):
+    @property
+    def examples(self) -> Examples:
+        """The rows that are in memory: all of a finite corpus, or a block of a stream."""
+
     def __getitem__(self, step: int) -> Examples:
         """The global batch of a step, counted from 0."""
 
@@ -89,14 +93,17 @@ class StreamedBatches:
     def __init__(self, corpus: Task, tokenizer: MaskDecTokenizer, batch_size: int) -> None:
         self.corpus, self.tokenizer, self.batch_size = corpus, tokenizer, batch_size
         self.block_rows = max(BLOCK_ROWS // batch_size, 1) * batch_size
-        self.block_number = -1
+        self._draw(0)
 
     def __getitem__(self, step: int) -> Examples:
         number, first = divmod(step * self.batch_size, self.block_rows)
         if number != self.block_number:
-            pairs = self.corpus.training_rows(number * self.block_rows, (number + 1) * self.block_rows)
-            self.block, self.block_number = Examples.encode(pairs, self.tokenizer, self.corpus), number
-        return self.block[first : first + self.batch_size]
+            self._draw(number)
+        return self.examples[first : first + self.batch_size]
+
+    def _draw(self, number: int) -> None:
+        pairs = self.corpus.training_rows(number * self.block_rows, (number + 1) * self.block_rows)
+        self.examples, self.block_number = Examples.encode(pairs, self.tokenizer, self.corpus), number
 
 
 class ShuffledBatches:
@@ -123,6 +130,10 @@ class SortedBatches:
     def __init__(self, pools: Batches, count: int, seed: int) -> None:
         self.pools, self.count, self.seed = pools, count, seed
         self.pool_number = -1
+
+    @property
+    def examples(self) -> Examples:
+        return self.pools.examples
 
     def __getitem__(self, step: int) -> Examples:
         number, place = divmod(step, self.count)

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +29,8 @@ class RunFolder:
         self._partial = self.checkpoints / ".partial"  # the only place where anything is ever half written
         self._lock_file = self.checkpoints / ".lock"
         self._lock: FileLock | None = None
+        self._locked: os.stat_result | None = None
+        self._recipe_time: int | None = None
 
     def claim(self, recipe: Recipe, resume: bool, overwrite: bool) -> None:
         """Take the folder for this run, until `close` or the death of this process."""
@@ -54,13 +56,34 @@ class RunFolder:
                 f"{self.path} already holds a run; continue it with --resume, replace it with --overwrite, "
                 "or choose another folder"
             )
+        self._recipe_time = self.recipe_file.stat().st_mtime_ns
+
+    def require_ours(self) -> None:
+        """A lock guards a file and not its name, so it cannot keep another run out of a new folder at this path."""
+        if self._locked and self._lock_file.exists() and os.path.samestat(self._locked, self._lock_file.stat()):
+            return
+        if not self.recipe_file.exists() or self.recipe_file.stat().st_mtime_ns != self._recipe_time:
+            raise MaskDecError(f"{self.path} was deleted, moved or replaced during the run, so the run has stopped")
+        self.close()
+        self._take_lock()  # only checkpoints/ is gone
+
+    def predates_max_tokens(self) -> bool:
+        return self._holds_run() and b"max_tokens:" not in self.recipe_file.read_bytes()
 
     def close(self) -> None:
         if self._lock:
             self._lock.release()
 
     def results(self) -> dict[str, Any] | None:
-        return json.loads(self.results_file.read_bytes()) if self.results_file.exists() else None
+        """What a finished run wrote."""
+        if not self.results_file.exists():
+            return None
+        try:
+            results = json.loads(self.results_file.read_bytes())
+            summarise(results, self.path)
+        except (ValueError, KeyError, TypeError) as error:
+            raise MaskDecError(f"the run has finished, but {self.results_file} is damaged ({error!r})") from error
+        return results
 
     def has_weights(self) -> bool:
         return self.results_file.exists() or self.latest_checkpoint() is not None
@@ -71,6 +94,7 @@ class RunFolder:
     @contextmanager
     def staging(self, what: str) -> Iterator[Path]:
         """An empty folder to write in, and then to `publish` or `keep_as_checkpoint`."""
+        self.require_ours()
         shutil.rmtree(self._partial, ignore_errors=True)
         try:
             self._partial.mkdir()
@@ -78,33 +102,34 @@ class RunFolder:
         except MaskDecError:
             raise
         except Exception as error:  # safetensors and tokenizers report a full disk with classes of their own
-            raise self.write_error(what, error) from error
+            raise MaskDecError(f"could not write {what} in {self.path}: {error}; {self.way_back()}") from error
         finally:
             shutil.rmtree(self._partial, ignore_errors=True)
-
-    def write_error(self, what: str, cause: Exception) -> MaskDecError:
-        return MaskDecError(f"could not write {what} in {self.path}: {cause}; {self.way_back()}")
 
     def way_back(self) -> str:
         latest = self.latest_checkpoint()
         return f"the last good checkpoint is {latest}" if latest else "there is no checkpoint yet"
 
     def publish(self, staged: Path) -> None:
-        """Move the staged files to the top of the folder, with the ones that others look for last."""
-        order = {"config.json": 1, self.results_file.name: 2}
-        for file in sorted(staged.iterdir(), key=lambda file: order.get(file.name, 0)):
+        """Move the staged files to the top of the folder, with the one that others look for last."""
+        self.require_ours()
+        for file in sorted(staged.iterdir(), key=lambda file: file.name == "config.json"):
             _flush(file)
             file.replace(self.path / file.name)
             _flush(self.path)
 
     def keep_as_checkpoint(self, staged: Path, step: int) -> None:
+        self.require_ours()
         older = self._whole_checkpoints()
-        for path in (*staged.iterdir(), staged, self.log_file):
+        for path in (*staged.iterdir(), staged):
             _flush(path)
+        with suppress(OSError):
+            _flush(self.log_file)
         staged.rename(self.checkpoints / f"step-{step}")
         _flush(self.checkpoints)
         for checkpoint in older:
-            self._remove_checkpoint(checkpoint)
+            with suppress(OSError):  # Windows keeps a folder that somebody is reading; the next save tries again
+                self._remove_checkpoint(checkpoint)
 
     def _take_lock(self) -> None:
         self.checkpoints.mkdir(parents=True, exist_ok=True)
@@ -113,6 +138,7 @@ class RunFolder:
             self._lock.acquire(blocking=False)
         except Timeout:
             raise MaskDecError(f"{self.path} is in use by another run") from None
+        self._locked = self._lock_file.stat()
 
     def _remove_earlier_run(self, recipe: Recipe) -> None:
         """Only what a run writes, and in the reverse order, so that what a crash leaves is an unfinished run."""
@@ -152,14 +178,25 @@ class RunFolder:
 
     def _check_unchanged(self, recipe: Recipe) -> None:
         old, new = dotted_fields(load_recipe(self.recipe_file)), dotted_fields(recipe)
+        del new["training.max_tokens"]  # like the number of processes, it follows the machine
         if changes := [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in new if old[key] != new[key]]:
             raise MaskDecError(f"cannot resume with a changed recipe: {', '.join(changes)}; see {self.recipe_file}")
 
 
+def summarise(results: dict[str, Any], folder: str | Path) -> str:
+    """`metrics.json` in words."""
+    lines = [f"Saved the model of step {results['best_step']} in {folder}"]
+    for split in "validation", "test":
+        if scores := results[split]:
+            lines.append(f"{split}: {scores['exact_match']:.2%} exact match on {scores['examples']} examples")
+    return "\n".join(lines)
+
+
 def _flush(path: Path) -> None:
     """Force a file or a folder's entries onto the disk, so that a rename after it survives a power cut."""
-    if os.name == "posix":
-        descriptor = os.open(path, os.O_RDONLY)
+    is_folder = path.is_dir()
+    if os.name == "posix" or not is_folder:  # Windows cannot open a folder, and flushes only a file open for writing
+        descriptor = os.open(path, os.O_RDONLY if is_folder else os.O_WRONLY)
         try:
             os.fsync(descriptor)
         finally:

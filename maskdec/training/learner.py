@@ -14,6 +14,7 @@ from transformers import get_scheduler
 
 from maskdec.training.batches import IGNORED, Examples
 from maskdec.training.muon import Muon
+from maskdec.training.passes import cut_into_passes
 from maskdec.training.processes import Processes
 from maskdec.training.recipe import TrainingSettings
 from maskdec.training.sharding import like, shard, whole
@@ -40,7 +41,7 @@ class Learner:
         keep_freed_memory()
         self._model = model.to(processes.device).train()
         trained = shard(deepcopy(model), processes) if processes.sharded else model
-        self.parallel = trained if processes.sharded else processes.accelerator.prepare_model(trained)
+        self.parallel = DistributedDataParallel(trained) if processes.count > 1 and not processes.sharded else trained
         self.parameters: dict[str, nn.Parameter] = dict(trained.named_parameters())
         self.half_dtype = autocast_dtype(settings.precision, processes.device)
         self.optimizers = make_optimizers(trained, settings, self.half_dtype)
@@ -94,30 +95,52 @@ class Learner:
             for key, tensor in sorted(optimizer.state.get(parameter, {}).items())
         }
 
+    def optimizer_shapes(self) -> dict[str, tuple[int, ...]]:
+        """What `optimizer_state` holds after an update."""
+        shapes, owners = {}, self._owners()
+        for name, parameter in self.parameters.items():
+            keys = ["momentum_buffer"] if isinstance(owners[parameter], Muon) else ["exp_avg", "exp_avg_sq", "step"]
+            shapes |= {f"{name}/{key}": () if key == "step" else tuple(parameter.shape) for key in keys}
+        return shapes
+
     def restore(self, weights: dict[str, Tensor], optimizer_state: dict[str, Tensor], scaler: dict[str, Any]) -> None:
         for name, parameter in self.parameters.items():
             parameter.detach().copy_(like(parameter, weights[name]))
-        owners = {p: optimizer for optimizer in self.optimizers for g in optimizer.param_groups for p in g["params"]}
+        owners = self._owners()
         for label, tensor in optimizer_state.items():
             name, key = label.split("/")
             parameter = self.parameters[name]
             owners[parameter].state[parameter][key] = like(parameter, tensor)
         self.scaler.load_state_dict(scaler)
 
+    def _owners(self) -> dict[Tensor, torch.optim.Optimizer]:
+        return {p: optimizer for optimizer in self.optimizers for g in optimizer.param_groups for p in g["params"]}
+
+    def _passes(self, batch: Examples) -> list[tuple[Examples, float]]:
+        """This process's passes, each with its weight in the loss."""
+        count = self.processes.count
+        parts, rows = count * self.settings.accumulation, torch.arange(len(batch))
+        shares: list[list[Tensor]] = [[] for _ in range(count)]
+        for part in range(parts):
+            shares[part % count] += cut_into_passes(batch, rows[part::parts], self.settings.max_tokens)
+        passes = [(batch[rows], 1.0) for rows in shares[self.processes.rank]]
+        if self.processes.sharded:  # every pass gathers weights from all processes, so all must make as many
+            passes += [(batch[batch.by_length()[:1]], 0.0)] * (max(map(len, shares)) - len(passes))
+        return passes
+
     def _backward(self, batch: Examples, step: int) -> Tensor:
-        device, count, rank = self.processes.device, self.processes.count, self.processes.rank
-        parts = self.settings.accumulation
+        device, count, passes = self.processes.device, self.processes.count, self._passes(batch)
         for parameter in self.parameters.values():
             parameter.grad = None
         self._seed_dropout(step)
         total = torch.zeros((), device=device)
-        for part in range(parts):
-            inputs = batch[rank + part * count :: count * parts].model_inputs(device)
-            hold_back = part < parts - 1 and isinstance(self.parallel, DistributedDataParallel)
+        for number, (examples, weight) in enumerate(passes, 1):
+            inputs = examples.model_inputs(device)
+            hold_back = number < len(passes) and isinstance(self.parallel, DistributedDataParallel)
             with self.parallel.no_sync() if hold_back else nullcontext():
                 with torch.autocast(device.type, self.half_dtype) if self.half_dtype else nullcontext():
-                    # Each part is divided by the tokens of the whole batch, so the parts add up to its mean loss.
-                    loss = self._summed_loss(**inputs) / batch.target_tokens
+                    # Each pass is divided by the tokens of the whole batch, so the passes add up to its mean loss.
+                    loss = weight * self._summed_loss(**inputs) / batch.target_tokens
                 self.scaler.scale(loss * count).backward()  # the processes' gradients get averaged; we want the sum
             total += loss.detach()
         return total

@@ -6,6 +6,7 @@ import signal
 import sys
 import time
 from contextlib import closing
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from statistics import fmean
@@ -19,8 +20,9 @@ from maskdec.training.batches import Examples, training_batches
 from maskdec.training.checkpoints import Progress, TrainingState, read_checkpoint
 from maskdec.training.folder import RunFolder
 from maskdec.training.learner import Learner
-from maskdec.training.metrics import MetricsLog, check_trackers, plot_learning_curves
+from maskdec.training.metrics import MetricsLog, check_trackers, dispensable, plot_learning_curves
 from maskdec.training.models import copy_saved_weights, new_model, save_model
+from maskdec.training.passes import require_rows_to_fit
 from maskdec.training.processes import Processes, deferred_signals
 from maskdec.training.recipe import Recipe, load_recipe
 from maskdec.training.validation import validate
@@ -48,7 +50,9 @@ def train(
     recipe = recipe if isinstance(recipe, Recipe) else load_recipe(recipe)
     check_trackers(recipe.training.trackers)
     processes, folder = Processes(recipe.training), RunFolder(Path(output))
-    with processes.explaining_lost_peers(), closing(folder):
+    with processes.explaining_failures(), closing(folder):
+        if resume and processes.on_main(folder.predates_max_tokens):  # other passes would give other weights
+            recipe = replace(recipe, training=replace(recipe.training, max_tokens=None))
         run = Run(recipe, folder, processes)
         if results := run.begin(resume, overwrite):
             return results
@@ -69,8 +73,10 @@ class Run:
         )
         self.validation_examples = Examples.encode(recipe.data.held_out("validation"), self.tokenizer, recipe.data)
         self.validation_groups = group_by_source(self.tokenizer, recipe.data.held_out("validation"))
+        for split, examples in ("training", self.batches.examples), ("validation", self.validation_examples):
+            require_rows_to_fit(examples, split, self.tokenizer, self.settings.max_tokens)
         self.test_pairs = recipe.data.held_out("test")
-        self.log = MetricsLog(folder, processes.accelerator)
+        self.log = MetricsLog(folder)
         self.progress = Progress(data_checksum=recipe.data.checksum())
         self.best_weights: dict[str, torch.Tensor] = {}
 
@@ -87,7 +93,7 @@ class Run:
             self._say(f"The run in {self.folder.path} has already finished.")
             return results
         if checkpoint := on_main(self.folder.latest_checkpoint):
-            weights, state = on_main(lambda: read_checkpoint(checkpoint))
+            weights, state = on_main(lambda: read_checkpoint(checkpoint, self.learner))
             if state.progress.data_checksum != self.progress.data_checksum:
                 raise MaskDecError("cannot resume with changed data: a file that the recipe names is not as it was")
             self.learner.restore(weights, state.optimizer, state.scaler)
@@ -127,11 +133,20 @@ class Run:
             self._say(f"Stopped early: validation has not improved since step {progress.best_step}.")
 
     def export(self) -> dict[str, Any]:
-        """Score the best weights on the test split, if there is one, and make the folder a model."""
+        """Make the folder a model with the best weights. Only then plot, and score the test split if there is one."""
 
         def on_main() -> dict[str, Any]:
             self.model.load_state_dict(self.best_weights)
-            test = evaluate(self.model.eval(), self.tokenizer, self.test_pairs).summary() if self.test_pairs else None
+            with self.folder.staging("the model") as staged:
+                save_model(self.model, self.tokenizer, staged)
+                self.folder.publish(staged)
+            with dispensable("plot the learning curves"), self.folder.staging("the plot") as staged:
+                plot_learning_curves(self.folder.log_file, self.progress.best_step, staged / self.folder.plot_file.name)
+                self.folder.publish(staged)
+            test = None
+            if self.test_pairs:
+                with dispensable("score the test split"):
+                    test = evaluate(self.model.eval(), self.tokenizer, self.test_pairs).summary()
             results = {
                 "format_version": RESULTS_FORMAT_VERSION,
                 "best_step": self.progress.best_step,
@@ -140,22 +155,20 @@ class Run:
                 "validation": self.progress.best_validation,
                 "test": test,
             }
-            with self.folder.staging("the model") as staged:
-                save_model(self.model, self.tokenizer, staged)
-                plot_learning_curves(self.folder.log_file, self.progress.best_step, staged / self.folder.plot_file.name)
+            with self.folder.staging("the results") as staged:
                 (staged / self.folder.results_file.name).write_text(json.dumps(results, indent=2) + "\n")
                 self.folder.publish(staged)
             return results
 
         results = self.processes.on_main(on_main)
         # Gloo's threads free the last broadcast's tensors, and abort a process whose Python is exiting by then.
-        self.processes.accelerator.wait_for_everyone()
+        self.processes.wait_for_everyone()
         return results
 
     def _record(self, gradient_norm: float) -> dict[str, float]:
         """Validate and log, if it is time to. Returns what was logged."""
         progress, settings = self.progress, self.settings
-        validating = progress.step % settings.evaluate_every == 0 or progress.step == settings.steps
+        validating = settings.validates_after(progress.step)
         if not validating and progress.step % settings.log_every:
             return {}
         values = {
@@ -176,7 +189,14 @@ class Run:
         progress, model = self.progress, self.learner.whole_model()
         # With no activations to keep, a pass has room for more rows than in training.
         batch_size = 4 * self.settings.batch_size // (self.settings.accumulation * self.processes.count)
-        scores = validate(model, self.validation_examples, self.validation_groups, batch_size, self.processes)
+        scores = validate(
+            model,
+            self.validation_examples,
+            self.validation_groups,
+            batch_size,
+            self.processes,
+            self.settings.max_tokens,
+        )
         best = progress.best_validation
         self._require_finite("validation loss", scores["loss"])
         progress.validations_since_best += 1

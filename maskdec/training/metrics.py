@@ -1,15 +1,27 @@
 """Where a run's numbers go: a JSON Lines file, Accelerate's trackers and a plot."""
 
 import json
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from accelerate import Accelerator
-from accelerate.tracking import filter_trackers, get_available_trackers
+from accelerate.tracking import LOGGER_TYPE_TO_CLASS, get_available_trackers
 
 from maskdec.training.folder import RunFolder
 from maskdec.training.recipe import Recipe, dotted_fields
-from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.errors import MaskDecError, MaskDecWarning
+
+
+@contextmanager
+def dispensable(what: str) -> Iterator[None]:
+    """For work on the side, which must never cost a run its model."""
+    try:
+        yield
+    except Exception as error:  # trackers and matplotlib raise classes of their own
+        cause = error.__cause__ or error
+        warnings.warn(f"could not {what} ({cause}); the model is not affected", MaskDecWarning, stacklevel=3)
 
 
 def check_trackers(names: list[str]) -> None:
@@ -26,40 +38,51 @@ def check_trackers(names: list[str]) -> None:
 class MetricsLog:
     """For the main process alone."""
 
-    def __init__(self, folder: RunFolder, accelerator: Accelerator) -> None:
-        self.folder, self.accelerator = folder, accelerator
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder, self.size = folder, 0
+        self.trackers: list[Any] = []
 
     def start(self, recipe: Recipe, step: int, size: int) -> None:
-        """Go on after `step`, and drop what a killed run logged past its last checkpoint."""
-        with self.folder.log_file.open("ab") as file:
-            file.truncate(min(size, file.tell()))
-        self.accelerator.project_configuration.set_directories(str(self.folder.path / "logs"))
-        self.accelerator.log_with = filter_trackers(recipe.training.trackers, self.accelerator.logging_dir)
+        """Go on after `step`. Drop what a killed run logged past its last checkpoint, and a line that was cut."""
+        with dispensable(f"write {self.folder.log_file}"), self.folder.log_file.open("a+b") as file:
+            file.seek(0)
+            self.size = file.truncate(file.read()[:size].rfind(b"\n") + 1)
         settings = {
             key: value if isinstance(value, int | float) else str(value) for key, value in dotted_fields(recipe).items()
         }
-        self.accelerator.init_trackers("maskdec", settings, {"tensorboard": {"purge_step": step + 1}})
+        for name in dict.fromkeys(recipe.training.trackers):
+            with dispensable(f"start {name}"):
+                kind, logs = LOGGER_TYPE_TO_CLASS[name], self.folder.tracker_logs
+                place = [str(logs.parent)] if kind.requires_logging_directory else []
+                tracker = kind(logs.name, *place, **({"purge_step": step + 1} if name == "tensorboard" else {}))
+                tracker.start()
+                self.trackers.append(tracker)
+                tracker.store_init_configuration(settings)
 
     def write(self, step: int, values: dict[str, float]) -> int:
         """Returns the file's new size."""
-        try:
-            with self.folder.log_file.open("ab") as file:
-                file.write(json.dumps({"step": step, **values}).encode() + b"\n")
-                size = file.tell()
-            self.accelerator.log(values, step=step)
-        except OSError as error:
-            raise self.folder.write_error("the metrics", error) from error
-        return size
+        self.folder.require_ours()
+        with dispensable(f"write {self.folder.log_file}"), self.folder.log_file.open("ab") as file:
+            file.write(json.dumps({"step": step, **values}).encode() + b"\n")
+            self.size = file.tell()
+        for tracker in self.trackers:
+            with dispensable(f"log to {tracker.name}"):
+                tracker.log(values, step=step)
+        return self.size
 
     def close(self) -> None:
-        for tracker in self.accelerator.trackers:
-            tracker.finish()
+        for tracker in self.trackers:
+            with dispensable(f"close {tracker.name}"):
+                tracker.finish()
 
 
 def plot_learning_curves(log_file: Path, best_step: int, image: Path) -> None:
     from matplotlib.figure import Figure  # slow to import, and needed once, by one process
 
-    rows: list[dict[str, Any]] = [json.loads(line) for line in log_file.read_bytes().splitlines()]
+    rows: list[dict[str, Any]] = []
+    for line in log_file.read_bytes().splitlines():
+        with suppress(ValueError):  # a line that a full disk has cut
+            rows.append(json.loads(line))
 
     def curve(key: str) -> tuple[list[int], list[float]]:
         return [row["step"] for row in rows if key in row], [row[key] for row in rows if key in row]

@@ -9,7 +9,7 @@ from typing import TypeVar
 
 import torch
 import torch.distributed as dist
-from accelerate import Accelerator
+from accelerate import PartialState
 from accelerate.utils import broadcast_object_list, parse_flag_from_env
 
 from maskdec.training.recipe import TrainingSettings
@@ -25,10 +25,11 @@ class Processes:
         use_cuda = torch.cuda.is_available() and not parse_flag_from_env("ACCELERATE_USE_CPU")
         _check_launch(settings, use_cuda)
         # Without cpu=True, each CPU process under torchrun would train a model of its own.
-        self.accelerator = Accelerator(cpu=not use_cuda, mixed_precision="no")
-        self.device: torch.device = self.accelerator.device
-        self.count: int = self.accelerator.num_processes
-        self.rank: int = self.accelerator.process_index
+        # An Accelerator would refuse to start where an earlier one, such as a Trainer's, had other settings.
+        self._state = PartialState(cpu=not use_cuda)
+        self.device: torch.device = self._state.device if use_cuda else torch.device("cpu")
+        self.count: int = self._state.num_processes
+        self.rank: int = self._state.process_index
         self.is_main = self.rank == 0
         self.sharded = self.count > 1 and parse_flag_from_env("ACCELERATE_USE_FSDP")
         if self.count != int(os.environ.get("WORLD_SIZE", self.count)):
@@ -48,6 +49,9 @@ class Processes:
             dist.all_reduce(tensor)
         return tensor
 
+    def wait_for_everyone(self) -> None:
+        self._state.wait_for_everyone()
+
     def on_main(self, work: Callable[[], T]) -> T:
         """Run `work` in the main process alone. All get its result, or its error, so none is left waiting."""
         if self.count == 1:
@@ -64,10 +68,14 @@ class Processes:
         return result
 
     @contextmanager
-    def explaining_lost_peers(self) -> Iterator[None]:
+    def explaining_failures(self) -> Iterator[None]:
         try:
             yield
         except RuntimeError as error:
+            if isinstance(error, torch.OutOfMemoryError) or "DefaultCPUAllocator" in str(error):
+                raise MaskDecError(
+                    f"the {self.device.type} ran out of memory; lower training.max_tokens, or make the model smaller"
+                ) from error
             # Gloo has no exception class of its own, but names its source file in the message.
             if not isinstance(error, dist.DistError) and "gloo/transport" not in str(error):
                 raise
@@ -100,11 +108,17 @@ def _check_launch(settings: TrainingSettings, use_cuda: bool) -> None:
 
 @contextmanager
 def deferred_signals() -> Iterator[list[int]]:
-    """Collect Ctrl-C and SIGTERM in a list, for the loop to act on between steps."""
+    """Collect Ctrl-C and SIGTERM in a list, for the loop to act on between steps. A second Ctrl-C does not wait."""
     received: list[int] = []
+
+    def collect(number: int, _: object) -> None:
+        received.append(number)
+        if received.count(signal.SIGINT) > 1:
+            raise KeyboardInterrupt
+
     # Python delivers signals to the main thread only.
     numbers = (signal.SIGINT, signal.SIGTERM) if threading.current_thread() is threading.main_thread() else ()
-    previous = {number: signal.signal(number, lambda got, _: received.append(got)) for number in numbers}
+    previous = {number: signal.signal(number, collect) for number in numbers}
     try:
         yield received
     finally:

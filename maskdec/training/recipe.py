@@ -61,6 +61,7 @@ class TrainingSettings:
     steps: int = 3000
     batch_size: int = 128
     accumulation: int = 1
+    max_tokens: int | None = 16384
     optimizer: Literal["adamw", "muon"] = "adamw"
     learning_rate: float = 0.002
     muon_learning_rate: float = 0.02
@@ -81,7 +82,7 @@ class TrainingSettings:
 
     def __post_init__(self) -> None:
         counts = "steps", "batch_size", "accumulation", "log_every", "evaluate_every", "checkpoint_every", "patience"
-        for name in (*counts, "sorted_batches", "learning_rate", "muon_learning_rate", "max_grad_norm"):
+        for name in (*counts, "max_tokens", "sorted_batches", "learning_rate", "muon_learning_rate", "max_grad_norm"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise MaskDecError(f"training.{name} must be above 0 and finite, but is {value}")
@@ -90,6 +91,9 @@ class TrainingSettings:
                 raise MaskDecError(f"training.{name} must be 0 or more and finite, but is {getattr(self, name)}")
         if not 0 <= self.label_smoothing < 1:
             raise MaskDecError(f"training.label_smoothing must be from 0 to below 1, but is {self.label_smoothing}")
+
+    def validates_after(self, step: int) -> bool:
+        return step % self.evaluate_every == 0 or step == self.steps
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,11 +8,14 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from maskdec.training.batches import IGNORED, Examples
+from maskdec.training.passes import cut_into_passes
 from maskdec.training.processes import Processes
 
 
 @torch.no_grad()
-def score_examples(model: nn.Module, examples: Examples, batch_size: int, processes: Processes) -> Tensor:
+def score_examples(
+    model: nn.Module, examples: Examples, batch_size: int, processes: Processes, max_tokens: int | None = None
+) -> Tensor:
     """A row for each example, in order: its summed loss, and 1 if the model answers it exactly.
 
     Greedy decoding gives the target exactly when the likeliest token is the right one after every prefix of the
@@ -20,8 +23,9 @@ def score_examples(model: nn.Module, examples: Examples, batch_size: int, proces
     """
     scores = torch.zeros(len(examples), 2, device=processes.device)
     batches = examples.by_length().split(batch_size)
+    passes = [rows for batch in batches for rows in cut_into_passes(examples, batch, max_tokens)]
     model.eval()
-    for rows in batches[processes.rank :: processes.count]:  # unequal shares are fine: nothing is padded or repeated
+    for rows in passes[processes.rank :: processes.count]:  # unequal shares are fine: nothing is padded or repeated
         inputs = examples[rows].model_inputs(processes.device)
         logits, labels = model(**inputs, use_cache=False).logits, inputs["labels"]
         losses = cross_entropy(logits.transpose(1, 2), labels, ignore_index=IGNORED, reduction="none")
@@ -32,9 +36,14 @@ def score_examples(model: nn.Module, examples: Examples, batch_size: int, proces
 
 
 def validate(
-    model: nn.Module, examples: Examples, groups: Sequence[Sequence[int]], batch_size: int, processes: Processes
+    model: nn.Module,
+    examples: Examples,
+    groups: Sequence[Sequence[int]],
+    batch_size: int,
+    processes: Processes,
+    max_tokens: int | None = None,
 ) -> dict[str, Any]:
     """Each of the `groups` lists the rows of one source, which is right if any of them is."""
-    losses, exact = score_examples(model, examples, batch_size, processes).double().T.tolist()
+    losses, exact = score_examples(model, examples, batch_size, processes, max_tokens).double().T.tolist()
     right = sum(any(exact[row] for row in rows) for rows in groups)
     return {"examples": len(groups), "exact_match": right / len(groups), "loss": sum(losses) / examples.target_tokens}

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 import json
+import math
 import re
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -34,6 +35,7 @@ class LoopbackHub(ThreadingHTTPServer):
     def clear(self):
         self.repos, self.large_files, self.requests = {}, {}, []
         self.failing = {}  # a part of a path, and the status to answer there; None hangs up
+        self.failures_left = math.inf
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -57,7 +59,8 @@ class Handler(BaseHTTPRequestHandler):
 
     def route(self, path):
         for part, status in self.server.failing.items():
-            if part in path:
+            if part in path and self.server.failures_left:
+                self.server.failures_left -= 1
                 return status, b"<html>Something went wrong</html>", {}
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
         if self.command == "POST" and token == READ_TOKEN and "validate" not in path:
@@ -116,9 +119,14 @@ class Handler(BaseHTTPRequestHandler):
         return (200 if oid in self.server.large_files else 400), {}, {}
 
     def commit(self):
-        _header, *operations = map(json.loads, self.body.splitlines())
+        header, *operations = map(json.loads, self.body.splitlines())
+        if header["value"].get("parentCommit", self.repo.sha) != self.repo.sha:
+            return 412, {"error": "A commit has happened since"}, {}
         for operation in operations:
             file = operation["value"]
+            if operation["key"] == "deletedFile":
+                del self.repo.files[file["path"]]
+                continue
             is_large = operation["key"] == "lfsFile"
             content = self.server.large_files[file["oid"]] if is_large else base64.b64decode(file["content"])
             self.repo.files[file["path"]] = content

@@ -12,6 +12,7 @@ from ecosystem.loopback_hub import READ_TOKEN, Repo
 from huggingface_hub import ModelCard, constants
 from huggingface_hub.utils import _http
 from markdown_it import MarkdownIt
+from peft import LoraConfig, get_peft_model
 from support import tiny_model
 
 import modeling_maskdec
@@ -113,6 +114,32 @@ def test_one_commit_holds_the_model_and_fresh_code_and_nothing_else(hub, run):
     assert repo.files["model.safetensors"] == (run / "model.safetensors").read_bytes()
     assert [name for name, content in repo.files.items() if b"secret" in content] == []
     assert contents(run) == before
+
+
+def test_a_push_removes_the_adapter_weights_and_code_of_an_earlier_model(hub, run, stranger, capsys):
+    base = tiny_model()
+    base.push_to_hub("me/base")
+    base.name_or_path = "me/base"
+    get_peft_model(base, LoraConfig(target_modules=["q_proj"])).push_to_hub("me/adder")
+    stale = "pytorch_model.bin", "model-00001-of-00002.safetensors", "model.safetensors.index.json", "added_tokens.json"
+    mine = dict.fromkeys(["LICENSE", "demo.py", "onnx/config.json"], b"mine")
+    files = hub.repos["me/adder"].files
+    files |= dict.fromkeys([*stale, "guessing.py", "tiles.py"], b"old") | mine
+    assert "adapter_config.json" in files
+
+    assert push(run, "me/adder") == 0
+    assert files.keys() == MODEL_FILES | CODE.keys() | {"README.md"} | mine.keys()
+    assert "history keeps: adapter_config.json, adapter_model.safetensors" in capsys.readouterr().err
+    assert observe_there(stranger, "me/adder") == observe_here(run)
+
+
+@pytest.mark.parametrize(("where", "status"), [("/repos/create", 429), ("/commit/", 503)])
+def test_a_busy_hub_is_asked_again(hub, run, where, status, monkeypatch, capsys):
+    monkeypatch.setattr(_http.time, "sleep", lambda _: None)
+    hub.failing, hub.failures_left = {where: status}, 2
+    assert push(run, "me/adder") == 0
+    assert f"the Hub is busy (HTTP {status})" in capsys.readouterr().err
+    assert hub.repos["me/adder"].commits == 1
 
 
 def test_private(hub, run):
@@ -229,7 +256,7 @@ def test_without_a_token_that_may_write(hub, run, token, message, exists, monkey
     [
         ("/repos/create", 500, r"the Hub had an error \(HTTP 500"),
         ("/repos/create", None, "no usable answer"),
-        ("/repos/create", 429, r"the Hub refused \(HTTP 429"),
+        ("/repos/create", 429, r"too many requests from you \(HTTP 429.*wait a few minutes"),
         ("/validate-yaml", 502, "no usable answer"),
         ("/large/", 503, r"the Hub had an error \(HTTP 503"),
         ("/commit/", 500, r"the Hub had an error \(HTTP 500"),

@@ -1,5 +1,7 @@
+import signal
+
 import pytest
-from training.runs import Job, start
+from training.runs import Job, at_step, run, start
 
 
 @pytest.fixture(autouse=True)
@@ -14,4 +16,13 @@ def plain_run(tmp_path_factory):
     """The tiny recipe without dropout in one process: what every other way to launch it must agree with."""
     output = tmp_path_factory.mktemp("plain")
     start(output, "--model.dropout", 0).succeed()
+    return output
+
+
+@pytest.fixture(scope="session")
+def stopped_run(tmp_path_factory):
+    """The run of `plain_run`, stopped by Ctrl-C after step 6."""
+    output = tmp_path_factory.mktemp("stopped")
+    with at_step(6, lambda: signal.raise_signal(signal.SIGINT)):
+        assert run(output, "--model.dropout", 0) == 130
     return output

@@ -8,7 +8,7 @@ import signal
 import sys
 import tempfile
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from unittest import mock
 
@@ -16,6 +16,7 @@ import psutil
 import torch
 from safetensors.torch import load_file
 
+from maskdec.training.learner import Learner
 from maskdec_cli import main
 
 LONG = os.environ.get("MASKDEC_LONG_TESTS") == "1"
@@ -106,6 +107,20 @@ def start(output, *flags):
 def run(output, *flags):
     """In this process."""
     return main(["train", *arguments(output, *flags)])
+
+
+@contextmanager
+def at_step(number, action):
+    """Make a run in this process call `action` once, when it has made `number` updates."""
+    compute, pending = Learner.compute_gradients, [action]
+
+    def act_and_compute(learner, batch, step):
+        if step == number and pending:
+            pending.pop()()
+        return compute(learner, batch, step)
+
+    with mock.patch.object(Learner, "compute_gradients", act_and_compute):
+        yield
 
 
 def the_error(capsys):

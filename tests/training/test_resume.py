@@ -9,6 +9,7 @@ import time
 import psutil
 import pytest
 from training.runs import (
+    DEADLINE,
     LONG,
     Job,
     arguments,
@@ -20,7 +21,7 @@ from training.runs import (
     step_of,
     wait_until,
 )
-from training.workers import main_with, main_with_loss_scale
+from training.workers import main_in_an_endless_step, main_with, main_with_loss_scale
 
 from maskdec.loading import load_model
 
@@ -117,6 +118,27 @@ def test_ctrl_c_saves_first_and_the_order_of_epochs_survives(tmp_path):
     interrupt_and_resume(
         tmp_path, lambda output, *more: start(output, *flags, *more), lambda job: job.signal_group(signal.SIGINT), 130
     )
+
+
+def test_ctrl_c_reaches_the_launcher_and_its_workers_and_counts_once(tmp_path):
+    job = start(tmp_path, *ENDLESS, "--processes", 2, "--training.checkpoint_every", 10**6)
+    job.wait_until(reached(tmp_path, 2))
+    job.signal_group(signal.SIGINT)
+    assert job.wait() == 130 and "Traceback" not in job.stderr
+    assert [step_of(checkpoint) for checkpoint in checkpoints(tmp_path)] == [len(logged(tmp_path))]
+
+
+@pytest.mark.parametrize("processes", [1, 2])
+def test_a_second_ctrl_c_does_not_wait_for_the_step(tmp_path, processes):
+    output, started = tmp_path / "run", tmp_path / "started"
+    job = Job(main_in_an_endless_step, started, ["train", *arguments(output, "--processes", processes)])
+    job.wait_until(started.exists)
+    for is_last in False, True:
+        job.signal_group(signal.SIGINT)
+        job.process.join(DEADLINE if is_last else 0.5)
+        assert job.process.is_alive() != is_last
+    assert job.wait() == 130 and "Traceback" not in job.stderr
+    assert step_of(checkpoints(output)[-1]) == 3
 
 
 def test_sigterm_to_the_launcher_saves_first(tmp_path):

@@ -47,7 +47,7 @@ def test_gradients_and_scores_equal_those_of_one_example_at_a_time(tmp_path, cou
 
     job.succeed()
     saved = sorted(tmp_path.iterdir())
-    assert len(saved) == 3 * count
+    assert len(saved) == 5 * count
     for file in saved:
         tensors = load_file(file)
         torch.testing.assert_close(tensors.pop("scores")[:, 0], scores)  # 22 rows in batches of 8: once each, in order
@@ -61,14 +61,17 @@ def test_loss_curves_stay_together(tmp_path, plain_run, processes, accumulation)
     assert_agrees(tmp_path, plain_run)
 
 
-def test_the_command_starts_its_own_processes(tmp_path, plain_run, monkeypatch):
-    for name, value in ENVIRONMENT.items():
+def test_the_command_spawns_its_processes_as_on_windows_with_any_paths_and_locale(tmp_path, plain_run, monkeypatch):
+    output, temporary = tmp_path / "my runs" / "ʃ 100%", tmp_path / "my temp #1"
+    temporary.mkdir()
+    for name, value in (ENVIRONMENT | {"TMPDIR": str(temporary), "PYTHONIOENCODING": "cp1252"}).items():
         monkeypatch.setenv(name, value)
-    command = [sys.executable, "-m", "maskdec_cli", "train", *arguments(tmp_path, *NO_DROPOUT, "--processes", 2)]
-    done = subprocess.run(command, capture_output=True, text=True, timeout=DEADLINE)
+    spawning = "import multiprocessing; multiprocessing.set_start_method('spawn'); import maskdec_cli.__main__"
+    command = [sys.executable, "-c", spawning, "train", *arguments(output, *NO_DROPOUT, "--processes", 2)]
+    done = subprocess.run(command, capture_output=True, encoding="utf-8", timeout=DEADLINE)
     assert done.returncode == 0, done.stderr
-    assert "2 cpu processes" in done.stderr and done.stdout.count("Saved the model") == 1
-    assert_agrees(tmp_path, plain_run)
+    assert "2 cpu processes" in done.stderr and done.stdout.count(f" in {output}\n") == 1
+    assert_agrees(output, plain_run)
 
 
 def run_two_nodes(tmp_path, launcher, command):

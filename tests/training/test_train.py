@@ -10,7 +10,7 @@ from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training.runs import LONG, TINY, Job, arguments, checkpoints, contents, logged, run, start, the_error, weights
 from training.workers import report_peak_memory
-from transformers import AutoModel, AutoTokenizer, get_scheduler
+from transformers import AutoModel, AutoTokenizer, Seq2SeqTrainer, Seq2SeqTrainingArguments, get_scheduler
 
 from maskdec.evaluation import evaluate
 from maskdec.loading import load_model
@@ -117,6 +117,12 @@ def test_mixed_precision_rounds_differently_and_learns_the_same(tmp_path, plain_
     assert logged(tmp_path, "loss")[0] != logged(plain_run, "loss")[0]
     assert logged(tmp_path, "loss") == pytest.approx(logged(plain_run, "loss"), abs=0.05)
     assert {tensor.dtype for tensor in weights(tmp_path).values()} == {torch.float32}
+
+
+def test_training_works_after_a_trainer_with_another_precision(tmp_path, plain_run):
+    Seq2SeqTrainer(load_model(plain_run)[0], Seq2SeqTrainingArguments(tmp_path / "trainer", bf16=True, use_cpu=True))
+    train(load_recipe(TINY, {"model.dropout": 0}), tmp_path / "run")
+    assert logged(tmp_path / "run", "loss") == pytest.approx(logged(plain_run, "loss"), abs=1e-4)
 
 
 def test_tensorboard_reads_back_what_was_logged(tmp_path):

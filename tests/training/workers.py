@@ -3,12 +3,14 @@
 import os
 import resource
 import socket
+import time
 from functools import partial
 from unittest import mock
 
+import psutil
 import torch
 from safetensors.torch import save_file
-from training.runs import TINY
+from training.runs import TINY, at_step
 
 from maskdec.training import load_recipe
 from maskdec.training.batches import Examples
@@ -27,6 +29,25 @@ def report_peak_memory(argv):
     return status
 
 
+def report_memory_growth(argv):
+    """Megabytes beyond the imports. A cap turns a runaway into an error."""
+    before = psutil.Process().memory_info()
+    resource.setrlimit(resource.RLIMIT_DATA, (before.data + 2 * 2**30,) * 2)
+    status = main(argv)
+    print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before.rss) // 10**6)
+    return status
+
+
+def main_in_an_endless_step(started, argv):
+    def never_end():
+        started.touch()
+        while True:
+            time.sleep(0.01)
+
+    with at_step(4, never_end):
+        return main(argv)
+
+
 def main_with(environment, argv):
     os.environ.update(environment)
     return main(argv)
@@ -43,8 +64,15 @@ def save_gradients_and_scores(folder, count):
 
 
 def _save_gradients_and_scores(folder):
-    for name, accumulation, sharded in ("plain", 1, False), ("accumulated", 3, False), ("sharded", 2, True):
-        recipe = load_recipe(TINY, {"model.dropout": 0, "training.accumulation": accumulation})
+    for name, accumulation, max_tokens, sharded in (
+        ("plain", 1, None, False),
+        ("accumulated", 3, None, False),
+        ("cut", 1, 30, False),
+        ("sharded", 2, None, True),
+        ("sharded-cut", 1, 20, True),  # a row a pass, so that the processes have six and five of their own
+    ):
+        splitting = {"training.accumulation": accumulation, "training.max_tokens": max_tokens}
+        recipe = load_recipe(TINY, {"model.dropout": 0} | splitting)
         processes = Processes(recipe.training)
         processes.sharded = sharded and processes.count > 1
         model, tokenizer = new_model(recipe)
@@ -56,7 +84,7 @@ def _save_gradients_and_scores(folder):
         validation = Examples.encode(recipe.data.held_out("validation"), tokenizer, recipe.data)
         tensors |= {
             "loss": processes.sum(loss),
-            "scores": score_examples(learner.whole_model(), validation, 8, processes),
+            "scores": score_examples(learner.whole_model(), validation, 8, processes, max_tokens),
         }
         save_file(tensors, folder / f"{name}-{processes.rank}.safetensors")
 
