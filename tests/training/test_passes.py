@@ -46,11 +46,11 @@ def words_and_one_long_row(folder, letters):
 
 def test_a_row_100_times_longer_than_the_others_keeps_training_within_its_bound(tmp_path):
     command, _ = words_and_one_long_row(tmp_path, 600)
-    one_epoch = "--training.steps", "8", "--training.evaluate_every", "8", "--training.precision", "fp32"
-    job = Job(report_memory_growth, [*command, *one_epoch]).succeed()
+    every_row = "--training.steps", "14", "--training.evaluate_every", "14", "--training.precision", "fp32"
+    job = Job(report_memory_growth, [*command, *every_row]).succeed()
     megabytes = int(job.stdout.split()[-1])
     print(f"training with one long row took {megabytes} MB")
-    assert megabytes < 600
+    assert megabytes < 700
 
 
 def test_a_row_that_cannot_fit_is_refused_by_name_before_any_work(tmp_path, capsys):

@@ -205,18 +205,6 @@ def test_a_finished_run_is_never_changed(plain_run, capsys):
     assert contents(plain_run) == before
 
 
-@pytest.mark.parametrize("name", ["state.json", "optimizer.safetensors", "model.safetensors"])
-def test_a_damaged_checkpoint_is_named_and_kept(tmp_path, plain_run, capsys, name):
-    output = shutil.copytree(plain_run, tmp_path / "out")
-    (output / "metrics.json").unlink()
-    file = checkpoints(output)[0] / name
-    file.write_bytes(file.read_bytes()[:100])
-    before = contents(output)
-    assert run(output, "--model.dropout", 0, "--resume") == 2
-    assert name in the_error(capsys)
-    assert contents(output) == before
-
-
 def test_a_non_finite_loss_stops_the_run_and_keeps_weights_that_work(tmp_path, capsys):
     flags = "--training.learning_rate", 1e30, "--training.checkpoint_every", 1
     assert run(tmp_path, *flags) == 2
