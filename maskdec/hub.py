@@ -40,7 +40,7 @@ def push_model(folder: str | Path, repo_id: str, *, private: bool = False) -> st
 def _upload(staged: Path, facts: dict[str, Any], repo_id: str, private: bool) -> str:
     api = HfApi(library_name="maskdec")
     repo = api.create_repo(repo_id, private=private or None, exist_ok=True)
-    before = api.repo_info(repo.repo_id)
+    before = api.model_info(repo.repo_id)
     if private and not before.private:
         raise MaskDecError(f"{repo.repo_id} exists and is public; make it private first, or choose another name")
     files = {file.name: file for file in sorted(staged.iterdir())}

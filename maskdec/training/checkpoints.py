@@ -68,7 +68,7 @@ def read_checkpoint(folder: Path, learner: Learner) -> tuple[dict[str, Tensor], 
         checksums = dict(state.pop("checksums", {}))  # the first release wrote none
         _require_checksum(checksums.get(STATE), _checksum(state))
 
-    weights = {name: parameter.shape for name, parameter in learner.parameters.items()}
+    weights = {name: tuple(parameter.shape) for name, parameter in learner.parameters.items()}
     may_have_skipped_every_update = scaler.get("_growth_tracker") == 0  # fp16 skips those that overflow
     shapes = {WEIGHTS: weights, OPTIMIZER: learner.optimizer_shapes(), BEST: weights if progress.best_step else {}}
     tensors = {}

@@ -97,7 +97,8 @@ class Learner:
 
     def optimizer_shapes(self) -> dict[str, tuple[int, ...]]:
         """What `optimizer_state` holds after an update."""
-        shapes, owners = {}, self._owners()
+        shapes: dict[str, tuple[int, ...]] = {}
+        owners = self._owners()
         for name, parameter in self.parameters.items():
             keys = ["momentum_buffer"] if isinstance(owners[parameter], Muon) else ["exp_avg", "exp_avg_sq", "step"]
             shapes |= {f"{name}/{key}": () if key == "step" else tuple(parameter.shape) for key in keys}
