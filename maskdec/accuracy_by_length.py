@@ -1,4 +1,4 @@
-"""Exact match on arithmetic by operator and by the lengths of the operands, as a table and as a heat map."""
+"""Exact match by the lengths of a sum's operands, as a table and a heat map, or by the length of any source."""
 
 import math
 from collections.abc import Sequence
@@ -54,6 +54,22 @@ def save_heat_map(problems: pd.DataFrame, path: str | Path) -> None:
         panel.set(xlabel="digits in the second operand", ylabel="digits in the first operand")
         panel.set_title(title, fontsize=10)
     figure.colorbar(image, ax=panels, label="exact match (%); grey: no problems")
+    figure.savefig(path)
+
+
+def save_bar_chart(lengths: Sequence[int], outcomes: Sequence[Outcome], path: str | Path) -> None:
+    """Draw a bar for each length of source, with the number of sources below it."""
+    from matplotlib.figure import Figure
+
+    band_of = _bands(sorted(set(lengths)))
+    correct = pd.Series([outcome.correct for outcome in outcomes]).groupby([band_of[length] for length in lengths])
+    bands = correct.agg(["mean", "size"]).reindex(dict.fromkeys(band_of.values()))
+    figure = Figure(figsize=(8, 4), dpi=150, layout="constrained")
+    axes = figure.subplots()
+    bars = axes.bar([f"{band}\n({size:,})" for band, size in bands["size"].items()], 100 * bands["mean"])
+    axes.bar_label(bars, [percent(share) for share in bands["mean"]], fontsize=8)
+    axes.set(xlabel="symbols in the source (number of sources)", ylabel="exact match (%)", ylim=(0, 106))
+    axes.spines[["top", "right"]].set_visible(False)
     figure.savefig(path)
 
 

@@ -10,11 +10,14 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
+from modeling_maskdec.answering import Answerer, decode_output
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
-from modeling_maskdec.input_checks import checked_text, quoted, unfamiliarity
+from modeling_maskdec.input_checks import quoted, unfamiliarity
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
-from modeling_maskdec.pipeline_maskdec import answer_texts
+from modeling_maskdec.pipeline_maskdec import model_answerer
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
+
+CALIBRATION_BINS = 10
 
 Confusion = tuple[str, str]  # the target's symbol and the answer's; one is empty where a symbol was added or left out
 
@@ -30,6 +33,7 @@ class Outcome(NamedTuple):
 class Evaluation:
     """Both rates are from 0 to 1. The symbol error rate is edits per symbol of the targets, capped at 1.
 
+    `calibration_error` is measured only for a model that training has calibrated.
     `unseen_sources` and `unseen_targets` count the pairs that hold each symbol which that side never had in training.
     """
 
@@ -40,9 +44,11 @@ class Evaluation:
     confusions: Counter[Confusion] = field(repr=False)
     unseen_sources: Counter[str] = field(repr=False)
     unseen_targets: Counter[str] = field(repr=False)
+    calibration_error: float | None = None
 
     def summary(self) -> dict[str, float]:
-        return {"examples": self.examples, "exact_match": self.exact_match, "symbol_error_rate": self.symbol_error_rate}
+        names = "examples", "exact_match", "symbol_error_rate", "calibration_error"
+        return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
 def evaluate(
@@ -52,10 +58,20 @@ def evaluate(
 
     A source with several targets counts once, against the target that is nearest to its answer.
     """
+    was_training, is_calibrated = model.training, getattr(model.config, "trained_temperature", None) is not None
+    try:
+        return evaluate_answerer(model_answerer(model.eval(), tokenizer, return_scores=is_calibrated), pairs)
+    finally:
+        model.train(was_training)
+
+
+def evaluate_answerer(answerer: Answerer, pairs: Iterable[tuple[str, str]]) -> Evaluation:
+    """`evaluate`, whatever runs the network. If it gives scores, their calibration is measured too."""
+    config, tokenizer = answerer.config, answerer.tokenizer
     sources, targets = [], []
     for number, (source, target) in enumerate(pairs, 1):
         try:
-            sources.append(checked_text(model.config, tokenizer, source))
+            sources.append(answerer.check(source))
         except MaskDecError as error:
             raise MaskDecError(f"pair {number}: {error}") from None
         targets.append(tokenizer.clean(target))
@@ -65,17 +81,13 @@ def evaluate(
     examples = group_by_source(tokenizer, list(zip(sources, targets, strict=True)))
     sources = [sources[rows[0]] for rows in examples]
 
-    doubts = [f"{quoted(text)} {why}" for text in sources if (why := unfamiliarity(model.config, tokenizer, text))]
+    doubts = [f"{quoted(text)} {why}" for text in sources if (why := unfamiliarity(config, tokenizer, text))]
     if doubts:
         message = f"{len(doubts):,} of {len(sources):,} inputs are unfamiliar to this model. For one, {doubts[0]}."
-        warnings.warn(message, MaskDecWarning, stacklevel=2)
+        warnings.warn(message, MaskDecWarning, stacklevel=3)
 
-    was_training = model.training
-    try:
-        answers = answer_texts(model.eval(), tokenizer, sources)
-    finally:
-        model.train(was_training)
-
+    outputs = [best[0] for best in answerer.run(sources)]
+    answers = [decode_output(tokenizer, output.ids) for output in outputs]
     listed, given = (list(tokenizer.split_texts(texts, target=True)) for texts in (targets, answers))
     nearest = [
         min(rows, key=lambda row: Levenshtein.distance(listed[row], answer))
@@ -88,6 +100,7 @@ def evaluate(
         for target, answer in zip(wanted, given, strict=True)
         for right, wrong in _edits(target, answer)
     )
+    probabilities = [math.exp(output.score) for output in outputs if output.score is not None]
     return Evaluation(
         examples=len(outcomes),
         exact_match=sum(outcome.correct for outcome in outcomes) / len(outcomes),
@@ -96,7 +109,19 @@ def evaluate(
         confusions=confusions,
         unseen_sources=unseen_sources,
         unseen_targets=unseen_targets,
+        calibration_error=calibration_error(probabilities, [one.correct for one in outcomes])
+        if probabilities
+        else None,
     )
+
+
+def calibration_error(probabilities: Sequence[float], correct: Sequence[bool]) -> float:
+    """How far the mean probability is from the share of right answers, averaged over tenths by probability."""
+    gaps = [0.0] * CALIBRATION_BINS
+    order = sorted(range(len(correct)), key=probabilities.__getitem__)
+    for rank, index in enumerate(order):
+        gaps[rank * CALIBRATION_BINS // len(order)] += probabilities[index] - correct[index]
+    return sum(map(abs, gaps)) / len(order)
 
 
 def group_by_source(tokenizer: MaskDecTokenizer, pairs: Sequence[tuple[str, str]]) -> list[list[int]]:

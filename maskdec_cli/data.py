@@ -1,11 +1,15 @@
 """`maskdec data`: show the pairs of a file as they were read."""
 
 import json
+import re
 import sys
 from collections.abc import Sequence
 
 from maskdec_cli import command_parser
 from maskdec_cli.reading import add_format_options, format_options
+
+# JSON allows these bare, but terminals obey the first, and many readers break lines at the last.
+UNSAFE = re.compile("[\x7f-\x9f\u2028\u2029]")
 
 
 def main(argv: Sequence[str]) -> None:
@@ -27,9 +31,7 @@ def main(argv: Sequence[str]) -> None:
         record = {"source": source, "target": target}
         if file_format.feature_column is not None:
             record["source"], _, record["features"] = source.rpartition("\t")
-        line = encode(record)
-        for mark in "\x85\u2028\u2029":  # JSON allows them bare, but many readers break lines at them
-            line = line.replace(mark, f"\\u{ord(mark):04x}")
+        line = UNSAFE.sub(lambda mark: f"\\u{ord(mark[0]):04x}", encode(record))
         sys.stdout.buffer.write(f"{line}\n".encode())  # UTF-8, whatever the locale
     sys.stdout.buffer.flush()
     print(f"{len(pairs):,} {'pair' if len(pairs) == 1 else 'pairs'}: {layout}", file=sys.stderr)

@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 from maskdec_cli import command_parser
 from maskdec_cli.reading import add_format_options, format_options
-from modeling_maskdec.errors import MaskDecError
 
 if TYPE_CHECKING:
     from maskdec.evaluation import Evaluation
@@ -21,17 +20,17 @@ def main(argv: Sequence[str]) -> None:
     parser = command_parser("evaluate")
     parser.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the Hub")
     parser.add_argument(
-        "--data", required=True, metavar="FILE", help="lines like 0+10=10, TSV, CSV, JSON Lines or a dataset"
+        "--data", required=True, metavar="FILE", help="a table, a lexicon, lines like 0+10=10 or a dataset"
     )
     parser.add_argument("--split", help="which split of a dataset (default: test)")
     parser.add_argument("--json", action="store_true", help="print only the scores, as JSON")
     parser.add_argument(
-        "--plot", type=plot_path, metavar="FILE", help="draw exact match by operand lengths (.png, .svg or .pdf)"
+        "--plot", type=plot_path, metavar="FILE", help="draw exact match by length (.png, .svg or .pdf)"
     )
     add_format_options(parser)
     args = parser.parse_args(argv)
 
-    from maskdec.accuracy_by_length import length_tables, operand_lengths, save_heat_map
+    from maskdec.accuracy_by_length import length_tables, operand_lengths, save_bar_chart, save_heat_map
     from maskdec.data.pairs import FileFormat, read_pairs
     from maskdec.evaluation import evaluate
     from maskdec.loading import load_model
@@ -47,9 +46,10 @@ def main(argv: Sequence[str]) -> None:
         tables = None if problems is None else length_tables(problems)
         parts = _scores(evaluation), tables, _confusions(evaluation), _unseen(evaluation), _mistakes(evaluation)
         print("\n\n".join(filter(None, parts)))
-    if args.plot:
-        if problems is None:
-            raise MaskDecError("--plot draws operand lengths, but no source is a problem like 1+100")
+    if args.plot and problems is None:
+        sources = tokenizer.split_texts(outcome.source for outcome in evaluation.outcomes)
+        save_bar_chart(list(map(len, sources)), evaluation.outcomes, args.plot)
+    elif args.plot and problems is not None:
         save_heat_map(problems, args.plot)
 
 
@@ -65,11 +65,12 @@ def plot_path(text: str) -> Path:
 def _scores(evaluation: "Evaluation") -> str:
     from maskdec.evaluation import percent
 
+    error = evaluation.calibration_error
     return (
         f"examples           {evaluation.examples:,}\n"
         f"exact match        {percent(evaluation.exact_match, 2)}%\n"
         f"symbol error rate  {100 * evaluation.symbol_error_rate:.3g}%"
-    )
+    ) + ("" if error is None else f"\ncalibration error  {error:.1%}")
 
 
 def _confusions(evaluation: "Evaluation") -> str | None:

@@ -3,18 +3,62 @@
 import argparse
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
 from maskdec_cli import command_parser
+from maskdec_cli.input_lines import arriving_lines, decoded, typed_lines
+from maskdec_cli.output_lines import answer_line, lexicon_lines, write
+from maskdec_data.lookup import read_lexicon
+from modeling_maskdec.answering import Answerer, split_sentence
 from modeling_maskdec.errors import MaskDecError
 
-BLOCK_BYTES = 2**16
 MOST_BEAMS = 256
+
+Groups = Iterable[Sequence[str | bytes]]
 
 
 def main(argv: Sequence[str]) -> int:
+    args = _parse(argv)
+    beams = args.beams or args.n_best or 1
+    settings = {"num_beams": beams, "batch_size": MOST_BEAMS // beams, "num_return_sequences": args.n_best or 1}
+    settings |= {"return_scores": bool(args.n_best), "sentences": args.sentences and not args.as_lexicon}
+    with nullcontext(sys.stdin) if args.input in (None, "-") else Path(args.input).open() as file:
+        answerer = load_answerer(args.model, lexicon=args.lexicon and read_lexicon(args.lexicon), **settings)
+        groups: Groups = [args.texts] if args.texts else typed_lines() if file.isatty() else arriving_lines(file.buffer)
+        faults = Faults("input" if args.texts else "line")
+        if args.as_lexicon:
+            _write_lexicon(answerer, _numbered(groups), faults, args.sentences)
+        else:
+            _write_answers(answerer, _numbered(groups), faults)
+    return faults.status
+
+
+def load_answerer(location: str, **settings: Any) -> Answerer:
+    """The settings are the pipeline's. torch is imported here, and nowhere else in this command."""
+    from maskdec.loading import load_model
+    from modeling_maskdec.pipeline_maskdec import model_answerer
+
+    return model_answerer(*load_model(location), **settings)
+
+
+class Faults:
+    """Reports a bad input by its number, so that the others can still be answered."""
+
+    def __init__(self, unit: str) -> None:
+        self.unit, self.status = unit, 0
+
+    @contextmanager
+    def of(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except MaskDecError as error:
+            print(f"error: {self.unit} {number}: {error}", file=sys.stderr)
+            self.status = 2
+
+
+def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = command_parser("predict")
     parser.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the Hub")
     parser.add_argument("texts", metavar="TEXT", nargs="*", default=[], help="inputs, such as 1+100")
@@ -23,25 +67,19 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument(
         "--n-best", type=_beam_count, metavar="N", help="N answers a line, each with its log-probability, between tabs"
     )
+    parser.add_argument("--lexicon", metavar="FILE", help="look words up here, and ask the model only for the others")
+    parser.add_argument("--sentences", action="store_true", help="answer each word of a line, and keep its punctuation")
+    parser.add_argument(
+        "--as-lexicon", action="store_true", help="write a lexicon for Kaldi or the Montreal Forced Aligner"
+    )
     args = parser.parse_intermixed_args(argv)
     if args.texts and args.input:
         parser.error("give TEXT or --input, not both")
-    beams = args.beams or args.n_best or 1
-    settings = {"num_beams": beams, "batch_size": MOST_BEAMS // beams}
-    if args.n_best:
-        if args.n_best > beams:
-            parser.error(f"--n-best {args.n_best} needs at least as many --beams")
-        settings |= {"num_return_sequences": args.n_best, "return_scores": True}
-
-    with nullcontext(sys.stdin) if args.input in (None, "-") else Path(args.input).open() as file:
-        from maskdec.loading import load_model
-        from modeling_maskdec.pipeline_maskdec import MaskDecPipeline
-
-        model, tokenizer = load_model(args.model)
-        pipe = MaskDecPipeline(model=model, tokenizer=tokenizer, device="cpu", **settings)
-        if args.texts:
-            return _answer(pipe, [args.texts], "input")
-        return _answer(pipe, _arriving_lines(file.buffer), "line")
+    if args.n_best and args.beams and args.n_best > args.beams:
+        parser.error(f"--n-best {args.n_best} needs at least as many --beams")
+    if (args.n_best or 1) > 1 and args.sentences and not args.as_lexicon:
+        parser.error("a sentence gets one answer; add --as-lexicon for the N best answers of each word")
+    return args
 
 
 def _beam_count(text: str) -> int:
@@ -50,41 +88,51 @@ def _beam_count(text: str) -> int:
     return int(text)
 
 
-def _arriving_lines(stream: Any) -> Iterator[list[bytes]]:
-    """The whole lines that have arrived: thousands at a time from a file, one from somebody typing."""
-    pending = bytearray()
-    while block := stream.read1(BLOCK_BYTES):
-        whole, newline, rest = block.rpartition(b"\n")
-        if newline:
-            yield (bytes(pending) + whole + newline).splitlines()
-            pending.clear()
-        pending += rest
-    yield bytes(pending).splitlines()
-
-
-def _answer(pipe: Any, groups: Iterable[Sequence[str | bytes]], unit: str) -> int:
-    """A bad input gets an error and an empty line, so that later answers stay beside their inputs."""
-    status, first = 0, 1
+def _numbered(groups: Groups) -> Iterator[dict[int, str | bytes]]:
+    first = 1
     for group in groups:
-        texts = {}
-        for number, line in enumerate(group, first):
-            try:
-                text = line if isinstance(line, str) else line.decode("utf-8-sig")
-                pipe.check(text)
-                texts[number] = text
-            except (MaskDecError, UnicodeDecodeError) as error:
-                cause = error if isinstance(error, MaskDecError) else "The input is not UTF-8 text."
-                print(f"error: {unit} {number}: {cause}", file=sys.stderr)
-                status = 2
-        answers = dict(zip(texts, pipe(iter(texts.values())), strict=True))
-        for number in range(first, first + len(group)):
-            print("\t".join(map(_cells, answers.get(number, []))))
-        sys.stdout.flush()
+        yield dict(enumerate(group, first))
         first += len(group)
-    return status
+        sys.stdout.flush()  # the group has been answered, and the next may be long in coming
 
 
-def _cells(answer: dict[str, Any]) -> str:
-    """Targets may hold line breaks and tabs, which would shift every later line or cell."""
-    text = answer["generated_text"].replace("\n", r"\n").replace("\r", r"\r")
-    return "\t".join([text.replace("\t", r"\t"), f"{answer['score']:.4f}"]) if "score" in answer else text
+def _write_answers(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], faults: Faults) -> None:
+    """A bad input gets an empty line, so that later answers stay beside their inputs."""
+    for lines in groups:
+        texts = {}
+        for number, line in lines.items():
+            with faults.of(number):
+                answerer.check(text := decoded(line))
+                texts[number] = text
+        answers = dict(zip(texts, answerer(list(texts.values())), strict=True))
+        for number in lines:
+            write(answer_line(answers.get(number, [])))
+
+
+def _write_lexicon(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], faults: Faults, split: bool) -> None:
+    """Each distinct word once, since Kaldi refuses a repeated entry. Blank lines hold no word."""
+    seen = set()
+    for lines in groups:
+        numbers = {}
+        for number, line in lines.items():
+            words = []
+            with faults.of(number):
+                words = _words(decoded(line), split)
+            for word in words:
+                if word not in seen:
+                    seen.add(word)
+                    with faults.of(number):
+                        answerer.check(word)
+                        numbers[word] = number
+        for word, answers in zip(numbers, answerer(list(numbers)), strict=True):
+            with faults.of(numbers[word]):
+                for entry in lexicon_lines(word, answers, answerer.tokenizer.target_separator):
+                    write(entry)
+
+
+def _words(line: str, split: bool) -> list[str]:
+    if split:
+        return [piece for piece, is_word in split_sentence(line) if is_word]
+    if len(line.split()) > 1:
+        raise MaskDecError(f"{line!r:.70} has a space, which a lexicon's words cannot; --sentences splits it.")
+    return line.split()

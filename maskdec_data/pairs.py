@@ -45,7 +45,7 @@ def read_pairs(data: PairData, split: str | None = None, file_format: FileFormat
 def read_and_describe(data: PairData, split: str | None, file_format: FileFormat) -> Reading:
     pairs: list[Pair] = []
     layouts, doubts, phones = [], [], None
-    with _naming(data):
+    with naming(data):
         for part in _parts(data, split):
             prefix = f"{part.name}: " if isinstance(part, Path) and is_hub_id(data) else ""
             found: list[str] = []
@@ -67,7 +67,7 @@ def read_and_describe(data: PairData, split: str | None, file_format: FileFormat
 
 def split_names(data: PairData) -> list[str]:
     """The splits of a folder, a Hub dataset or a DatasetDict. A file or a single Dataset has none."""
-    with _naming(data):
+    with naming(data):
         if is_hub_id(data):
             return hub_splits(str(data))
         return [] if _is_file(data) else [name for name in local_splits(data) if name is not None]
@@ -78,7 +78,7 @@ def _name(data: PairData) -> str:
 
 
 @contextmanager
-def _naming(data: PairData) -> Iterator[None]:
+def naming(data: PairData) -> Iterator[None]:
     try:
         yield
     except MaskDecError as error:

@@ -1,4 +1,4 @@
-"""Why a text cannot be answered, or why its answer may be wrong."""
+"""Why a text cannot be answered, or why its answer may be wrong. It needs no torch or transformers."""
 
 import re
 import textwrap
@@ -6,7 +6,6 @@ import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
-from .configuration_maskdec import MaskDecConfig
 from .errors import MaskDecError
 from .spelling import TAGS_START
 
@@ -17,7 +16,7 @@ def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else f"{text[:37]}...")
 
 
-def checked_text(config: MaskDecConfig, tokenizer: Any, text: object) -> str:
+def checked_text(config: Any, tokenizer: Any, text: object) -> str:
     """The text as the model should read it. Raises if the model cannot."""
     if not isinstance(text, str):
         raise MaskDecError(f"An input must be text, not {type(text).__name__}: {textwrap.shorten(repr(text), 60)}")
@@ -33,7 +32,7 @@ def checked_text(config: MaskDecConfig, tokenizer: Any, text: object) -> str:
     return cleaned
 
 
-def _check_length(config: MaskDecConfig, text: str, length: int, unit: str) -> None:
+def _check_length(config: Any, text: str, length: int, unit: str) -> None:
     if length > config.max_source_length:
         raise MaskDecError(
             f"The input {quoted(text)} has {length:,} {unit}, and this model's limit is "
@@ -47,14 +46,14 @@ def named(symbols: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
 
 
-def too_long(config: MaskDecConfig, length: int) -> str | None:
+def too_long(config: Any, length: int) -> str | None:
     longest = config.trained_source_length
     if config.warn_on_long_input and longest is not None and length > longest:
         return f"is longer than any seen in training ({length:,} symbols against {longest:,})"
     return None
 
 
-def unfamiliarity(config: MaskDecConfig, tokenizer: Any, text: str) -> str | None:
+def unfamiliarity(config: Any, tokenizer: Any, text: str) -> str | None:
     """How a cleaned text differs from everything in training, as the end of a sentence about it."""
     (tokens,) = tokenizer.split_texts([text])
     if not tokenizer.arithmetic and (unseen := tokenizer.unseen(tokens)):

@@ -1,7 +1,10 @@
-"""Reads pronunciation lexicons: CMUdict, Kaldi's and the Montreal Forced Aligner's. It needs no torch."""
+"""Reads lexicons, as CMUdict, Kaldi and the Montreal Forced Aligner write them, and looks words up in them."""
 
 import re
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator, Mapping
+from os import PathLike
+from pathlib import Path
 from typing import NamedTuple
 
 from .errors import MaskDecError
@@ -10,6 +13,7 @@ from .errors import MaskDecError
 COMMENT = re.compile(r"^(;;;|#+ (?! )|#+$).*|\s# ?[^\W\d_]{3}.*")
 VARIANT_NUMBER = re.compile(r"(?<=.)\([0-9]+\)$")  # as in ABBE(1)
 NUMBER = re.compile(r"[01]|[0-9]*[.,][0-9]+(e-?[0-9]+)?|[0-9]e-[0-9]+", re.IGNORECASE)
+LEAST_PROBABILITY = 1e-6  # what a listed 0 stands for
 
 
 class Entry(NamedTuple):
@@ -48,3 +52,43 @@ def parse_lexicon(lines: Iterable[str]) -> Iterator[Entry]:
 
 def _count_numbers(fields: list[str]) -> int:
     return sum(bool(NUMBER.fullmatch(field)) for field in fields)
+
+
+class Lexicon:
+    """Each word's answers, the likeliest first, from a file, a mapping or pairs of a word and an answer."""
+
+    def __init__(self, source: str | PathLike[str] | Mapping[str, str] | Iterable[tuple[str, str] | Entry]) -> None:
+        if isinstance(source, str | PathLike):
+            source = _read(source)
+        self._as_written: dict[str, dict[str, float]] = {}
+        self._caseless: dict[str, dict[str, float]] = {}
+        for row in source.items() if isinstance(source, Mapping) else source:
+            entry = row if isinstance(row, Entry) else Entry(0, *row, None)
+            if not isinstance(entry.word, str) or not isinstance(entry.phones, str):
+                raise MaskDecError(f"A lexicon gives each word its answer as text, unlike {row!r:.70}.")
+            word = unicodedata.normalize("NFC", entry.word)
+            weight = 1.0 if entry.probability is None else max(entry.probability, LEAST_PROBABILITY)
+            self._as_written.setdefault(word, {}).setdefault(entry.phones, weight)
+            self._caseless.setdefault(word.casefold(), {}).setdefault(entry.phones, weight)
+        words = "".join(word for word in self._as_written if word[:1].isalpha())  # but not <UNK> or !SIL
+        self._has_one_case = words.isupper() or words.islower()
+
+    def look_up(self, word: str, ignore_case: bool = False) -> list[tuple[str, float]]:
+        """Answers with probabilities that add up to 1. In a lexicon that has only one case, case never matters."""
+        word = unicodedata.normalize("NFC", word.strip())
+        weights = self._as_written.get(word, {})
+        if not weights and (ignore_case or self._has_one_case):
+            weights = self._caseless.get(word.casefold(), {})
+        total = sum(weights.values())
+        return sorted(((phones, weight / total) for phones, weight in weights.items()), key=lambda one: -one[1])
+
+
+def _read(path: str | PathLike[str]) -> list[Entry]:
+    if Path(path).suffix.lower() in (".csv", ".json", ".jsonl", ".parquet", ".gz"):
+        raise MaskDecError(f"{path} is no plain lexicon. Pass its pairs, as maskdec.data.pairs.read_pairs gives them.")
+    try:
+        return list(parse_lexicon(Path(path).read_text(encoding="utf-8-sig").split("\n")))
+    except UnicodeDecodeError:
+        raise MaskDecError(f"{path} is not UTF-8 text.") from None
+    except MaskDecError as error:
+        raise MaskDecError(f"{path}: {error}") from None

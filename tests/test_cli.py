@@ -12,7 +12,7 @@ import pytest
 import maskdec_cli
 from maskdec import MaskDecTokenizer
 from maskdec.tasks.arithmetic import ArithmeticCorpus
-from maskdec_cli import predict
+from maskdec_cli import input_lines
 
 
 @pytest.fixture
@@ -52,9 +52,9 @@ def test_predict_reads_sums_as_people_type_them(run):
 @pytest.mark.parametrize(
     "content", [b"1+1\n987+432\n5+5\n", b"\xef\xbb\xbf1+1\r\n987+432\r\n5+5", b"1+1\r987+432\r5+5\r"]
 )
-@pytest.mark.parametrize("block_bytes", [1, 5, predict.BLOCK_BYTES])
+@pytest.mark.parametrize("block_bytes", [1, 5, input_lines.BLOCK_BYTES])
 def test_predict_reads_a_file_or_standard_input(run, monkeypatch, content, block_bytes):
-    monkeypatch.setattr(predict, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(input_lines, "BLOCK_BYTES", block_bytes)
     Path("sums.txt").write_bytes(content)
     expected = (0, ["2", "1419", "10"], [])
     assert run("predict", "--input", "sums.txt") == expected
@@ -65,9 +65,9 @@ def test_predict_has_nothing_to_say_to_nothing(run):
     assert run("predict") == (0, [], [])
 
 
-@pytest.mark.parametrize("block_bytes", [7, predict.BLOCK_BYTES])
+@pytest.mark.parametrize("block_bytes", [7, input_lines.BLOCK_BYTES])
 def test_a_bad_line_is_named_and_shifts_no_answer(run, monkeypatch, block_bytes):
-    monkeypatch.setattr(predict, "BLOCK_BYTES", block_bytes)
+    monkeypatch.setattr(input_lines, "BLOCK_BYTES", block_bytes)
     lines = [b"1+1", b"1/2", b"", b"2+2", b"\xff+1", b"1" * 5000, b"<pad>", b"1 2+3", b"3+3"]
     status, out, err = run("predict", stdin=b"\n".join(lines))
     assert (status, out) == (2, ["2", "", "", "4", "", "", "", "", "6"])
@@ -162,7 +162,9 @@ def test_evaluate_takes_a_split_of_a_saved_corpus(run):
         (["evaluate", "--data", "nowhere.txt"], "nowhere.txt"),
         (["evaluate", "--data", "digits.txt", "--plot", "map.doc"], "must end in"),
         (["evaluate", "--data", "digits.txt", "--plot", "nowhere/map.png"], "no folder nowhere"),
-        (["evaluate", "--data", "digits.txt", "--plot", "map.png"], "no source is a problem"),
+        (["predict", "1+1", "--lexicon", "nowhere.dict"], "nowhere.dict"),
+        (["predict", "1+1", "--lexicon", "digits.txt"], "digits.txt: line 1 should have a word"),
+        (["predict", "1+1", "--sentences", "--n-best", "2"], "a sentence gets one answer"),
     ],
 )
 def test_a_mistake_gets_a_message(run, arguments, cause):
@@ -180,4 +182,41 @@ def test_an_answer_with_line_breaks_or_tabs_keeps_to_its_line_and_cell(run, monk
     monkeypatch.setattr(MaskDecTokenizer, "decode", lambda *_: "a\r\nb\tc")
     assert run("predict", "1+1", "2+2")[1] == ["a\\r\\nb\tc"] * 2
     (line,) = run("predict", "1+1", "--n-best", "2")[1]
-    assert line.split("\t")[::2] == ["a\\r\\nb\\tc"] * 2
+    assert line.split("\t")[::2] == ["a\\r\\nb\\tc"]
+
+
+def test_escape_codes_reach_a_file_but_not_a_terminal(run, monkeypatch):
+    monkeypatch.setattr(MaskDecTokenizer, "decode", lambda *_: "\x1b[2J\x9b")
+    assert run("predict", "1+1")[1] == ["\x1b[2J\x9b"]
+    monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
+    assert run("predict", "1+1")[1] == [r"\x1b[2J\x9b"]
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+def test_utf_16_gets_one_message(run, encoding):
+    Path("sums.txt").write_text("1+1\n2+2\n", encoding=encoding)
+    status, out, (message,) = run("predict", "--input", "sums.txt")
+    assert (status, out) == (2, []) and "UTF-16" in message
+
+
+def test_a_terminal_gets_a_prompt_and_line_editing():
+    code = "from maskdec_cli.input_lines import typed_lines; print(list(typed_lines()))"
+    ours, theirs = os.openpty()
+    ends = dict.fromkeys(("stdin", "stdout", "stderr"), theirs)
+    with subprocess.Popen([sys.executable, "-c", code], env=os.environ | {"TERM": "dumb"}, **ends):
+        # A line; the arrow up, which brings it back, and a digit before its last; an empty line; Ctrl-D.
+        for keys, awaited in [
+            (b"", b"> "),
+            (b"1+1\n", b"> "),
+            (b"\x1b[A\x1b[D2\n", b"> "),
+            (b"\n", b"> "),
+            (b"\4", b"]]"),
+        ]:
+            os.write(ours, keys)
+            shown = b""
+            while awaited not in shown:
+                assert select.select([ours], [], [], 60)[0], shown
+                shown += os.read(ours, 1024)
+    os.close(ours)
+    os.close(theirs)
+    assert b"[['1+1'], ['1+21']]" in shown

@@ -7,7 +7,7 @@ from support import tiny_model
 
 from maskdec import MaskDecError, MaskDecTokenizer, MaskDecWarning, evaluation
 from maskdec.accuracy_by_length import length_tables, operand_lengths, save_heat_map
-from maskdec.evaluation import Outcome, evaluate, percent
+from maskdec.evaluation import Outcome, calibration_error, evaluate, percent
 from maskdec.loading import load_model
 from maskdec.tasks.arithmetic import ArithmeticCorpus
 
@@ -68,7 +68,8 @@ def test_pairs_that_cannot_be_scored(adder, pairs, cause):
 
 
 def test_composed_and_decomposed_letters_score_as_equal(monkeypatch):
-    monkeypatch.setattr(evaluation, "answer_texts", lambda *_: ["e\u0303 a", "\u1ebd a", "\u1ebda"])
+    answers = iter(["e\u0303 a", "\u1ebd a", "\u1ebda"])
+    monkeypatch.setattr(evaluation, "decode_output", lambda *_: next(answers))
     pairs = [("1", "\u1ebd a"), ("2", "e\u0303 a"), ("3", "\u1ebd a")]
     result = evaluate(tiny_model(), MaskDecTokenizer(arithmetic=False, normalization="NFD"), pairs)
     assert [outcome.correct for outcome in result.outcomes] == [True, True, False]
@@ -79,6 +80,12 @@ def test_dropout_is_off_meanwhile():
     expected = evaluate(model, MaskDecTokenizer(), pairs)
     assert evaluate(model.train(), MaskDecTokenizer(), pairs) == expected
     assert model.training
+
+
+def test_the_calibration_error_compares_each_tenth_with_its_share_of_right_answers():
+    probabilities, correct = [0.5] * 10 + [0.9] * 10, [True, False] * 5 + [True] * 10
+    assert calibration_error(probabilities, correct) == pytest.approx(0.05)  # 0 in five tenths, and 0.1 in five
+    assert calibration_error([0.25, 1.0], [True, False]) == pytest.approx(0.875)
 
 
 def test_percentages_never_round_up():

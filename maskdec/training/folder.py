@@ -189,6 +189,8 @@ def summarise(results: dict[str, Any], folder: str | Path) -> str:
     for split in "validation", "test":
         if scores := results[split]:
             lines.append(f"{split}: {scores['exact_match']:.2%} exact match on {scores['examples']} examples")
+    if fit := results.get("calibration"):
+        lines.append(f"calibration error on validation: {fit['error']:.1%}, from {fit['error_before']:.1%}")
     return "\n".join(lines)
 
 

@@ -17,6 +17,7 @@ from tqdm import tqdm
 
 from maskdec.evaluation import evaluate, group_by_source
 from maskdec.training.batches import Examples, training_batches
+from maskdec.training.calibration import calibrate, has_both_kinds
 from maskdec.training.checkpoints import Progress, TrainingState, read_checkpoint
 from maskdec.training.folder import RunFolder
 from maskdec.training.learner import Learner
@@ -137,6 +138,9 @@ class Run:
 
         def on_main() -> dict[str, Any]:
             self.model.load_state_dict(self.best_weights)
+            calibration = None
+            with dispensable("calibrate the scores"):
+                calibration = self._calibrate()
             with self.folder.staging("the model") as staged:
                 save_model(self.model, self.tokenizer, staged)
                 self.folder.publish(staged)
@@ -154,7 +158,7 @@ class Run:
                 "seconds": self._seconds(),
                 "validation": self.progress.best_validation,
                 "test": test,
-            }
+            } | ({"calibration": calibration} if calibration else {})
             with self.folder.staging("the results") as staged:
                 (staged / self.folder.results_file.name).write_text(json.dumps(results, indent=2) + "\n")
                 self.folder.publish(staged)
@@ -164,6 +168,12 @@ class Run:
         # Gloo's threads free the last broadcast's tensors, and abort a process whose Python is exiting by then.
         self.processes.wait_for_everyone()
         return results
+
+    def _calibrate(self) -> dict[str, float] | None:
+        scores = self.progress.best_validation
+        if not scores or not has_both_kinds(scores["exact_match"] * scores["examples"], scores["examples"]):
+            return None
+        return calibrate(self.model.eval(), self.tokenizer, self.recipe.data.held_out("validation"))
 
     def _record(self, gradient_norm: float) -> dict[str, float]:
         """Validate and log, if it is time to. Returns what was logged."""

@@ -1,4 +1,5 @@
 import datasets
+import pandas as pd
 import pytest
 from transformers import pipeline
 from transformers.pipelines.pt_utils import KeyDataset
@@ -30,6 +31,22 @@ def test_datasets_and_generators(add):
     table = datasets.Dataset.from_dict({"source": PROBLEMS, "target": ANSWERS})
     for inputs in (table, table.to_iterable_dataset(), KeyDataset(table, "source"), iter(PROBLEMS)):
         assert list(add(inputs, batch_size=2)) == [[{"generated_text": answer}] for answer in ANSWERS]
+
+
+def test_a_data_frame_gets_an_answer_for_each_row(add):
+    frame = pd.DataFrame({"target": ANSWERS, "source": PROBLEMS})
+    assert add(frame) == add(frame[["source"]].rename(columns={"source": "sum"})) == add(PROBLEMS)
+    with pytest.raises(MaskDecError, match="needs a column named source, but has target, sum"):
+        add(frame.rename(columns={"source": "sum"}))
+
+
+@pytest.mark.parametrize("name", ["num_beams", "num_return_sequences", "do_sample", "length_penalty", "lexicon"])
+def test_none_is_no_setting(add, name):
+    assert add(PROBLEMS, **{name: None}) == add(PROBLEMS)
+
+
+def test_the_steps_of_any_pipeline_give_the_same_answer(add):
+    assert add.postprocess(add.forward(add.preprocess("1+100"))) == add("1+100")
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,203 @@
+"""All that stands between users' text and the network. It needs no torch, so an export answers by the same code."""
+
+import itertools
+import math
+import unicodedata
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from .errors import MaskDecError, MaskDecWarning
+from .input_checks import checked_text, quoted, unfamiliarity
+from .lexicon import Lexicon
+from .spelling import TAGS_START
+
+BATCH_SIZE = 256
+# Long sources go in smaller batches. Every beam counts, and so does padding.
+BATCH_TOKENS = 2**16
+BATCH_TOKEN_PAIRS = 2**25  # full attention grows with the square of the length
+WORD_GAP = "|"  # stands for a sentence's spaces, where spaces already part the phones
+
+Answer = dict[str, Any]
+
+
+class Output(NamedTuple):
+    """One sequence that the network wrote."""
+
+    ids: list[int]  # without the start token; whatever follows the first <eos> is ignored
+    score: float | None = None  # its calibrated log-probability, if scores were asked for
+
+
+@dataclass
+class Answerer:
+    """Checks inputs, looks them up, and gives the rest to the network in batches.
+
+    Args:
+        network: Takes sources as rows of ids, unpadded, and returns a list of outputs for each, the best first.
+        beams: How many sequences the network keeps for a source.
+        n_best: The most answers that an input gets.
+        distinct: Whether outputs that spell the same text are one answer. Samples are not.
+        scored: Whether answers have a `score`. The network must then give one.
+        lexicon: Words that are answered without the network.
+        sentences: Whether an input is a sentence, whose words are answered one by one.
+    """
+
+    config: Any
+    tokenizer: Any
+    network: Callable[[list[list[int]]], Sequence[Sequence[Output]]]
+    batch_size: int = BATCH_SIZE
+    beams: int = 1
+    n_best: int = 1
+    distinct: bool = True
+    scored: bool = False
+    lexicon: Lexicon | None = None
+    sentences: bool = False
+    _answered_words: dict[str, Answer] = field(default_factory=dict, init=False)
+
+    def __post_init__(self) -> None:
+        if self.batch_size < 1:
+            raise MaskDecError(f"batch_size must be 1 or more, not {self.batch_size}.")
+        if self.sentences and self.n_best > 1:
+            raise MaskDecError("A sentence gets one answer. For several, ask for its words one by one.")
+
+    def __call__(self, inputs: Sequence[Any]) -> list[list[Answer]]:
+        """Each input's answers, the best first. A bad input raises before any work is done."""
+        texts = [self.check(text) for text in inputs]
+        if not self.sentences:
+            return self._answer(texts)
+        sentences = [split_sentence(text) for text in texts]
+        words = dict.fromkeys(piece for pieces in sentences for piece, is_word in pieces if is_word)
+        new = [word for word in words if word not in self._answered_words]
+        answers = self._answer([self._check_word(word) for word in new])
+        self._answered_words |= {word: best[0] for word, best in zip(new, answers, strict=True)}
+        return [[self._join(pieces)] for pieces in sentences]
+
+    def check(self, text: Any) -> str:
+        """The text as it will be read, or an error that says why it cannot be.
+
+        A row gives its `source`, and its `features` to a model that takes tags.
+        """
+        if isinstance(row := text, Mapping):
+            if "source" not in row and len(row) != 1:
+                raise MaskDecError(f"A row needs a column named source, but has {', '.join(map(str, row))}.")
+            text = row["source"] if "source" in row else next(iter(row.values()))
+            if self.tokenizer.feature_separator is not None and isinstance(text, str) and "features" in row:
+                text += TAGS_START + (row["features"] if isinstance(row["features"], str) else "")
+        if not (self.sentences and isinstance(text, str) and text.strip()):
+            return self._check_word(text)
+        for word in {piece: None for piece, is_word in split_sentence(text) if is_word}:
+            if word not in self._answered_words:
+                self._check_word(word)
+        return text
+
+    def run(self, texts: Sequence[str]) -> list[Sequence[Output]]:
+        """The network's outputs for each text, with no checks, lookup or warnings."""
+        rows = self.tokenizer.encode_texts(texts)
+        outputs: list[Sequence[Output]] = [[] for _ in rows]
+        for batch in batches_by_length(list(map(len, rows)), self.batch_size, self.beams):
+            for index, best in zip(batch, self.network([rows[index] for index in batch]), strict=True):
+                outputs[index] = best
+        return outputs
+
+    def _check_word(self, text: Any) -> str:
+        if isinstance(text, str) and self._look_up(text):
+            return text
+        return checked_text(self.config, self.tokenizer, text)
+
+    def _look_up(self, text: str) -> list[Answer]:
+        if self.lexicon is None:
+            return []
+        lower, upper = self.tokenizer.split_texts(["a", "A"])
+        return [
+            {"generated_text": answer, "looked_up": True} | ({"score": math.log(probability)} if self.scored else {})
+            for answer, probability in self.lexicon.look_up(text, ignore_case=lower == upper)[: self.n_best]
+        ]
+
+    def _answer(self, texts: Sequence[str]) -> list[list[Answer]]:
+        answers = [self._look_up(text) for text in texts]
+        places = [index for index, found in enumerate(answers) if not found]
+        unknown = [texts[index] for index in places]
+        _warn([(text, why) for text in unknown if (why := unfamiliarity(self.config, self.tokenizer, text))])
+        cut = []
+        for index, outputs in zip(places, self.run(unknown), strict=True):
+            answers[index] = self._best(outputs)
+            if any(self.tokenizer.eos_token_id not in output.ids for output in outputs[: self.n_best]):
+                cut.append((texts[index], "got an answer that was cut short (see max_new_tokens)"))
+        _warn(cut)
+        return answers
+
+    def _best(self, outputs: Sequence[Output]) -> list[Answer]:
+        """Outputs that differ only in their working are one answer, with the sum of their probabilities."""
+        answers: dict[str | int, Answer] = {}
+        for number, output in enumerate(outputs):
+            text = decode_output(self.tokenizer, output.ids)
+            answer = answers.setdefault(text if self.distinct else number, {"generated_text": text})
+            if output.score is not None:
+                answer["score"] = _add_logs(answer["score"], output.score) if "score" in answer else output.score
+        return sorted(answers.values(), key=lambda answer: -answer.get("score", 0))[: self.n_best]
+
+    def _join(self, pieces: list[tuple[str, bool]]) -> Answer:
+        """The sentence with each word's answer in its place."""
+        writes_spaces = " " in (self.tokenizer.target_symbols or ())
+        separator, parts, words = self.tokenizer.target_separator or (" " if writes_spaces else ""), [], []
+        for piece, is_word in pieces:
+            if is_word:
+                words.append({"word": piece} | self._answered_words[piece])
+                parts.append(words[-1]["generated_text"])
+            else:
+                parts.append(WORD_GAP if separator and piece.isspace() else piece)
+        answer = {"generated_text": separator.join(filter(None, parts)), "words": words}
+        return answer | ({"score": sum(word["score"] for word in words)} if self.scored else {})
+
+
+def batches_by_length(lengths: Sequence[int], batch_size: int, beams: int = 1) -> Iterator[list[int]]:
+    """Indices in batches of similar length, longest first."""
+    order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
+    start = 0
+    while start < len(order):
+        width = max(lengths[order[start]], 1)
+        room = min(BATCH_TOKENS // width, BATCH_TOKEN_PAIRS // width**2) // beams
+        size = max(min(batch_size, room), 1)
+        yield order[start : start + size]
+        start += size
+
+
+def decode_output(tokenizer: Any, ids: list[int]) -> str:
+    """A generated <unk> or <bos> stays visible, so that a broken answer cannot pass for a right one."""
+    end, pad = tokenizer.eos_token_id, tokenizer.pad_token_id
+    return tokenizer.decode([token for token in (ids[: ids.index(end)] if end in ids else ids) if token != pad])
+
+
+def split_sentence(text: str) -> list[tuple[str, bool]]:
+    """The words, the runs of spaces and the single marks of punctuation, each with whether it is a word."""
+    text = text.strip()
+    # Not a regular expression's \w, which leaves out accents, Indian vowel signs and the joiners of Persian.
+    kinds = ["word" if unicodedata.category(one)[0] in "LMN" or one in "\u200c\u200d" else "mark" for one in text]
+    for index, character in enumerate(text):
+        if character.isspace():
+            kinds[index] = "space"
+        elif character in "'’" and 0 < index < len(text) - 1 and kinds[index - 1] == kinds[index + 1] == "word":
+            kinds[index] = "word"
+    pieces = []
+    for kind, run in itertools.groupby(zip(kinds, text, strict=True), key=lambda pair: pair[0]):
+        piece = "".join(character for _, character in run)
+        if kind == "mark":
+            pieces += [(mark, False) for mark in piece]
+        else:
+            pieces.append((piece.replace("’", "'"), kind == "word"))
+    return pieces
+
+
+def _add_logs(first: float, second: float) -> float:
+    larger = max(first, second)
+    return larger if larger == -math.inf else larger + math.log1p(math.exp(-abs(first - second)))
+
+
+def _warn(doubts: list[tuple[str, str]]) -> None:
+    """One warning for a whole call, which names the first doubtful input."""
+    if doubts:
+        text, reason = doubts[0]
+        others = f" {len(doubts) - 1:,} more inputs are in doubt too." if len(doubts) > 1 else ""
+        message = f"The input {quoted(text)} {reason}, so the result may be wrong.{others}"
+        warnings.warn(message, MaskDecWarning, stacklevel=5)
