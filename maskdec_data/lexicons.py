@@ -6,15 +6,18 @@ from collections.abc import Sequence
 from statistics import fmean
 
 from maskdec_data.file_format import FileFormat
+from maskdec_data.headers import MOST_TITLE_ROWS
 from maskdec_data.lines import first_lines
 from maskdec_data.names import is_header
 from maskdec_data.table import Table, Warn, mostly, shown
 from modeling_maskdec.errors import MaskDecError
-from modeling_maskdec.lexicon import Entry, parse_lexicon, without_comment
+from modeling_maskdec.lexicon import NUMBER, parse_lexicon, without_comment
 
 # A word and what follows it, with none of the marks of CSV or equations. A word can start with one: `,COMMA`.
 ENTRY = re.compile(r'\S[^\s,;=|]*\s[^,;=]*[^,;="]')
-WORD = re.compile(r"[A-Za-z][a-z]+[,:]?")
+WORD = re.compile(r"[A-Za-z][a-z]{3,}[,:]?")
+# Numbers between the word and the tab before its phones.
+PROBABILITIES = re.compile(rf"^(\S+)(?:[ \t]+(?:{NUMBER.pattern})){{1,4}} *\t(?=\s*\S)", re.IGNORECASE)
 MOST_LETTERS = 3  # in a phone, on average; the words of a sentence have more
 
 
@@ -28,13 +31,13 @@ def looks_like_lexicon(lines: Sequence[str], suffix: str, file_format: FileForma
     if file_format.format == "table" or suffix == ".csv":
         return False
     sample = first_lines(map(without_comment, lines))
-    entries = {line: entry for line in sample if (entry := _entry_or_none(line))}
-    if not mostly(line in entries for line in sample) or not _are_phones([one.phones for one in entries.values()]):
+    phones = list(filter(None, map(_phones, sample)))
+    if 2 * len(phones) <= len(sample) or not _are_phones(phones):
         return False
-    has_tabs = mostly("\t" in line for line in sample[1:] or sample)
-    if has_tabs and not _is_tabbed_lexicon(lines, list(entries), suffix, file_format, warn):
+    has_tabs = 2 * sum("\t" in line for line in sample) >= len(sample)
+    if has_tabs and not _is_tabbed_lexicon(lines, suffix, file_format, warn):
         return False
-    if file_format.header is None and _is_title(sample[0]):
+    if file_format.header is None and _has_words_for_phones(sample[0]) and not is_header(sample[0].split()):
         number = next(number for number, line in enumerate(lines, 1) if without_comment(line))
         raise MaskDecError(
             f"line {number} does not look like a word and its phones: {shown(sample[0])}; "
@@ -43,26 +46,20 @@ def looks_like_lexicon(lines: Sequence[str], suffix: str, file_format: FileForma
     return True
 
 
-def _is_title(line: str) -> bool:
-    """Words in place of phones, as in `My word list`. Kaldi's `<UNK> SPOKEN_NOISE` and a header are no titles."""
-    fields = line.split()
-    has_words = any(WORD.fullmatch(field) and len(field) > MOST_LETTERS for field in fields[1:])
-    return line[0].isalpha() and "\t" not in line and has_words and not is_header(fields)
-
-
-def _is_tabbed_lexicon(
-    lines: Sequence[str], entries: list[str], suffix: str, file_format: FileFormat, warn: Warn
-) -> bool:
+def _is_tabbed_lexicon(lines: Sequence[str], suffix: str, file_format: FileFormat, warn: Warn) -> bool:
     """Lines with tabs are TSV too. Options, a header, the suffix or even columns can say that they are meant so."""
-    rows = [line.split("\t") for line in first_lines(lines)]
-    if file_format.chosen_columns() or file_format.header or any(map(is_header, rows[:10])):
+    sample = first_lines(line for line in lines if without_comment(line))
+    top_rows = [line.split("\t") for line in first_lines(lines)[:MOST_TITLE_ROWS]]
+    has_header = any(map(is_header, top_rows)) or ("\t" in sample[0] and _has_words_for_phones(sample[0]))
+    if file_format.chosen_columns() or file_format.header or has_header:
         return False
-    if any(entry.probability is not None for entry in _parsed(entries)):
-        return True
-    further_cells = [cell for line in entries for cell in line.split("\t")[2:] if cell]
+    rows = [PROBABILITIES.sub(r"\1\t", line.strip()).split("\t") for line in sample]
+    further_cells = [cell for row in rows for cell in row[2:] if cell]
     if not further_cells:
-        return suffix != ".tsv" and not mostly(" " in line.partition("\t")[0].strip() for line in entries)
-    is_even = len({len(row) for row in rows}) == 1
+        has_probabilities = any(map(PROBABILITIES.search, sample))
+        has_phrases = mostly(" " in row[0].strip() for row in rows if len(row) > 1)
+        return has_probabilities or (suffix != ".tsv" and not has_phrases)
+    is_even = len({line.count("\t") for line in sample if "\t" in line}) == 1
     if is_even or (suffix == ".tsv" and not mostly(" " in cell for cell in further_cells)):
         return False
     warn(
@@ -71,15 +68,16 @@ def _is_tabbed_lexicon(
     return True
 
 
-def _entry_or_none(line: str) -> Entry | None:
-    return next(iter(_parsed([line])), None) if ENTRY.fullmatch(line) else None
+def _has_words_for_phones(line: str) -> bool:
+    """As in `My word list`, but not in Kaldi's `<UNK> SPOKEN_NOISE`."""
+    return line[0].isalpha() and any(map(WORD.fullmatch, line.split()[1:]))
 
 
-def _parsed(lines: Sequence[str]) -> list[Entry]:
+def _phones(line: str) -> str | None:
     try:
-        return list(parse_lexicon(lines))
+        return next(parse_lexicon([line])).phones if ENTRY.fullmatch(line) else None
     except MaskDecError:
-        return []
+        return None
 
 
 def _are_phones(targets: Sequence[str]) -> bool:

@@ -12,7 +12,7 @@ from .errors import MaskDecError
 # `#HASH-MARK` and `;SEMI-COLON` are words of CMUdict, and some lexicons have a phone `#` between the parts of a word.
 COMMENT = re.compile(r"^(;;;|#+ (?! )|#+$).*|\s# ?[^\W\d_]{3}.*")
 VARIANT_NUMBER = re.compile(r"(?<=.)\([0-9]+\)$")  # as in ABBE(1)
-NUMBER = re.compile(r"[01]|[0-9]*[.,][0-9]+(e-?[0-9]+)?|[0-9]e-[0-9]+", re.IGNORECASE)
+NUMBER = re.compile(r"[01]|[0-9]*[.,][0-9]+(?:e-?[0-9]+)?|[0-9]e-[0-9]+", re.IGNORECASE)
 LEAST_PROBABILITY = 1e-6  # what a listed 0 stands for
 
 
@@ -67,7 +67,8 @@ class Lexicon:
             if not isinstance(entry.word, str) or not isinstance(entry.phones, str):
                 raise MaskDecError(f"A lexicon gives each word its answer as text, unlike {row!r:.70}.")
             word = unicodedata.normalize("NFC", entry.word)
-            weight = 1.0 if entry.probability is None else max(entry.probability, LEAST_PROBABILITY)
+            # Above 1, the number is no probability, but a cost or a count. The file's order then decides.
+            weight = 1.0 if entry.probability is None else min(max(entry.probability, LEAST_PROBABILITY), 1.0)
             self._as_written.setdefault(word, {}).setdefault(entry.phones, weight)
             self._caseless.setdefault(word.casefold(), {}).setdefault(entry.phones, weight)
         words = "".join(word for word in self._as_written if word[:1].isalpha())  # but not <UNK> or !SIL

@@ -87,6 +87,8 @@ def test_tabs_among_the_phones(tmp_path, name):
         ("a.txt", "1 + 1 = 2\n2 + 2 = 4"),
         ("a.txt", "walk\twalked\nsing\tsang"),
         ("a.txt", "lamp\tsomething that gives light\nsun\tthe nearest star"),
+        ("a.txt", "wort\tlaut\nlamp\tl a m p"),
+        ("a.tsv", "half\t0.5 m\nlamp\tl a m p"),
         ("a.txt", "a b c\tc b a\nb a\ta b"),
     ],
 )
