@@ -1,14 +1,24 @@
 import signal
+from unittest import mock
 
 import pytest
-from training.runs import Job, at_step, run, start
+from training.runs import Job, at_step, run, shortcuts, start
+
+from maskdec.training.metrics import plot_learning_curves
 
 
 @pytest.fixture(autouse=True)
-def _end_jobs():
-    yield
+def _take_shortcuts_and_end_jobs():
+    with shortcuts():
+        yield
     while Job.started:
         Job.started.pop().kill()
+
+
+@pytest.fixture
+def real_plot():
+    with mock.patch("maskdec.training.loop.plot_learning_curves", plot_learning_curves):
+        yield
 
 
 @pytest.fixture(scope="session")

@@ -93,7 +93,18 @@ def _run(function, arguments, stdout, stderr):
     multiprocessing.set_start_method("fork", force=True)  # so that workers start warm too
     for descriptor, path in (1, stdout), (2, stderr):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_APPEND), descriptor)
-    sys.exit(function(*arguments))
+    with shortcuts():
+        sys.exit(function(*arguments))
+
+
+@contextmanager
+def shortcuts():
+    """Drawing the plot, and thousands of rows ahead, would be more than half of the tiny recipe's time."""
+    with (
+        mock.patch("maskdec.training.loop.plot_learning_curves", lambda _log, _best, image: image.touch()),
+        mock.patch("maskdec.training.batches.BLOCK_ROWS", 200),
+    ):
+        yield
 
 
 def arguments(output, *flags):

@@ -4,9 +4,11 @@ import json
 import os
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import pytest
 import torch
+from matplotlib.image import imread
 from training.runs import TINY, assert_same_run, at_step, checkpoints, contents, logged, run, the_error, weights
 
 from maskdec.loading import load_model
@@ -94,7 +96,7 @@ def make_a_folder_of(file):
     ],
     ids=["cut", "garbled", "deleted", "unwritable"],
 )
-def test_damaged_metrics_do_not_cost_the_model(tmp_path, plain_run, stopped_run, damage):
+def test_damaged_metrics_do_not_cost_the_model(tmp_path, real_plot, plain_run, stopped_run, damage):
     output = shutil.copytree(stopped_run, tmp_path / "run")
     damage(output / "metrics.jsonl")
     assert run(output, *NO_DROPOUT, "--resume") == 0
@@ -102,25 +104,26 @@ def test_damaged_metrics_do_not_cost_the_model(tmp_path, plain_run, stopped_run,
     assert json.loads((output / "metrics.json").read_text())["test"]["examples"] == 10
 
 
-def test_the_log_goes_on_after_its_last_whole_line(tmp_path, stopped_run):
+def test_the_log_goes_on_after_its_last_whole_line(tmp_path, real_plot, stopped_run):
     output = shutil.copytree(stopped_run, tmp_path / "run")
     first, second, *_ = (output / "metrics.jsonl").read_bytes().splitlines(keepends=True)
     (output / "metrics.jsonl").write_bytes(first + second[:20])
     assert run(output, *NO_DROPOUT, "--resume") == 0
-    assert logged(output, "step") == [1, *range(7, 13)] and (output / "learning_curves.png").exists()
+    assert logged(output, "step") == [1, *range(7, 13)]
+    assert imread(output / "learning_curves.png").std() > 0
 
 
 @pytest.mark.parametrize(
     "broken",
     [
-        "matplotlib.figure.Figure.savefig",
+        "maskdec.training.loop.plot_learning_curves",
         "maskdec.training.loop.evaluate",
         "accelerate.tracking.TensorBoardTracker.log",
     ],
 )
-def test_failing_work_on_the_side_gives_a_warning_and_the_model(tmp_path, plain_run, monkeypatch, capsys, broken):
-    monkeypatch.setattr(broken, lambda *_, **__: 1 / 0)
-    assert run(tmp_path, *NO_DROPOUT, "--training.trackers", "[tensorboard]") == 0
+def test_failing_work_on_the_side_gives_a_warning_and_the_model(tmp_path, plain_run, capsys, broken):
+    with mock.patch(broken, lambda *_, **__: 1 / 0):
+        assert run(tmp_path, *NO_DROPOUT, "--training.trackers", "[tensorboard]") == 0
     assert "(division by zero); the model is not affected" in capsys.readouterr().err
     assert_same_model(tmp_path, plain_run)
 

@@ -5,9 +5,11 @@ import random
 import resource
 import signal
 import time
+from contextlib import suppress
 
 import psutil
 import pytest
+from filelock import FileLock, Timeout
 from training.runs import (
     DEADLINE,
     LONG,
@@ -21,7 +23,7 @@ from training.runs import (
     step_of,
     wait_until,
 )
-from training.workers import main_in_an_endless_step, main_with, main_with_loss_scale
+from training.workers import main_in_an_endless_step, main_killed_before_publishing, main_with, main_with_loss_scale
 
 from maskdec.loading import load_model
 
@@ -31,6 +33,11 @@ ENDLESS = "--training.steps", 10**6
 
 def reached(output, step):
     return lambda: len(logged(output)) >= step
+
+
+def is_unlocked(output):
+    with suppress(Timeout), FileLock(output / "checkpoints" / ".lock", blocking=False):
+        return True
 
 
 def freeze_when(job, condition):
@@ -73,16 +80,15 @@ def test_kill_9_at_random_moments_changes_nothing(tmp_path, processes):
         for checkpoint in checkpoints(output):
             load_model(checkpoint)
 
-    job = start(output, *flags, "--resume")
-    last = output / "checkpoints" / f"step-{steps}"
-    freeze_when(
-        job, lambda: last.exists() and (staged / "config.json").exists() and not (staged / "state.json").exists()
-    )
-    job.kill()  # during the export
-    assert not (output / "metrics.json").exists()
+    for name in "model.safetensors", "metrics.json":  # in the middle of the export, and at its very end
+        job = Job(main_killed_before_publishing, name, ["train", *arguments(output, *flags, "--resume")])
+        assert job.wait() == -signal.SIGKILL
+        wait_until(lambda: is_unlocked(output))
+        assert not (output / "metrics.json").exists()
+    load_model(output)
 
     start(output, *flags, "--resume").succeed()
-    print(f"{processes} process(es): {KILLS + 2} kills, {saves_cut} of them during the save of a checkpoint")
+    print(f"{processes} process(es): {KILLS + 3} kills, {saves_cut} of them during the save of a checkpoint")
     assert saves_cut >= KILLS // 2
     assert_same_run(output, tmp_path / "unbroken")
 

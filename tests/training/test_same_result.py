@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from matplotlib.image import imread
 from safetensors.torch import load_file
 from torch.nn.functional import cross_entropy
 from training.runs import DEADLINE, ENVIRONMENT, LONG, TINY, Job, arguments, checkpoints, logged, start, weights
@@ -72,6 +73,7 @@ def test_the_command_spawns_its_processes_as_on_windows_with_any_paths_and_local
     assert done.returncode == 0, done.stderr
     assert "2 cpu processes" in done.stderr and done.stdout.count(f" in {output}\n") == 1
     assert_agrees(output, plain_run)
+    assert imread(output / "learning_curves.png").std() > 0
 
 
 def run_two_nodes(tmp_path, launcher, command):

@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 import torch
-from matplotlib.image import imread
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from training.runs import LONG, TINY, Job, arguments, checkpoints, contents, logged, run, start, the_error, weights
 from training.workers import report_peak_memory
@@ -26,14 +25,13 @@ def results(output):
     return json.loads((output / "metrics.json").read_text())
 
 
-def test_the_folder_is_a_model_with_its_recipe_metrics_and_plot(plain_run):
+def test_the_folder_is_a_model_with_its_recipe_and_metrics(plain_run):
     model, tokenizer = AutoModel.from_pretrained(plain_run), AutoTokenizer.from_pretrained(plain_run)
     recipe = load_recipe(plain_run / "recipe.yaml")
     assert recipe == load_recipe(TINY, {"model.dropout": 0})
     assert (model.config.trained_operands, model.config.trained_source_length) == ({"+": [1, 5]}, 11)
     assert results(plain_run)["test"] == evaluate(model, tokenizer, recipe.data.held_out("test")).summary()
     assert logged(plain_run, "step") == list(range(1, 13))
-    assert imread(plain_run / "learning_curves.png").std() > 0
     assert [path.name for path in checkpoints(plain_run)] == ["step-12"]
     assert {path.suffix for path in checkpoints(plain_run)[0].iterdir()} == {".json", ".safetensors", ".py"}
 

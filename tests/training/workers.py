@@ -2,9 +2,11 @@
 
 import os
 import resource
+import signal
 import socket
 import time
 from functools import partial
+from pathlib import Path
 from unittest import mock
 
 import psutil
@@ -45,6 +47,18 @@ def main_in_an_endless_step(started, argv):
             time.sleep(0.01)
 
     with at_step(4, never_end):
+        return main(argv)
+
+
+def main_killed_before_publishing(name, argv):
+    replace = Path.replace
+
+    def die_or_replace(file, target):
+        if file.name == name:
+            os.killpg(0, signal.SIGKILL)  # the group of this Job
+        return replace(file, target)
+
+    with mock.patch.object(Path, "replace", die_or_replace):
         return main(argv)
 
 
