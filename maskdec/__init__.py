@@ -17,15 +17,17 @@ from maskdec.inspection import (
 )
 from modeling_maskdec.bands import Pattern
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
+from modeling_maskdec.coordinates import Count, Layout
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
-from modeling_maskdec.layout import Layout
 from modeling_maskdec.masks import create_causal_mask, create_cross_mask, create_pad_mask
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration, MaskDecModel
-from modeling_maskdec.patterns import Global, Place, Segments, Strided, Window
+from modeling_maskdec.patterns import At, Global, Place, Segments, Strided, Window
 from modeling_maskdec.pipeline_maskdec import MaskDecPipeline
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 __all__ = [
+    "At",
+    "Count",
     "Global",
     "Layout",
     "MaskDecConfig",

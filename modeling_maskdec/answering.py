@@ -164,9 +164,7 @@ def batches_by_length(lengths: Sequence[int], batch_size: int, beams: int = 1) -
 
 
 def decode_output(tokenizer: Any, ids: list[int]) -> str:
-    """A generated <unk> or <bos> stays visible, so that a broken answer cannot pass for a right one."""
-    end, pad = tokenizer.eos_token_id, tokenizer.pad_token_id
-    return tokenizer.decode([token for token in (ids[: ids.index(end)] if end in ids else ids) if token != pad])
+    return tokenizer.decode_answer(ids)
 
 
 def split_sentence(text: str) -> list[tuple[str, bool]]:

@@ -3,24 +3,24 @@
 import functools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, NamedTuple, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
-from .layout import Layout
+from .coordinates import Layout
 from .masks import to_additive
-
-if TYPE_CHECKING:
-    from torch.nn.attention.flex_attention import BlockMask
 
 FLEX_BLOCK = 128
 
+Coordinates = Layout | Mapping[str, Tensor]
+
 
 class Band(NamedTuple):
-    """A query sees the keys whose `coordinate` lies from its `low` to its `high`, which spans `width` values at most.
+    """A query sees the keys whose `coordinate` lies from its `low` to its `high`.
 
     Compared pair by pair, a band gives a dense mask. Looked up in the sorted coordinates, it gives a query's keys
     without touching the others. So one definition serves both.
@@ -29,13 +29,14 @@ class Band(NamedTuple):
     coordinate: Tensor
     low: Tensor
     high: Tensor
-    width: int = 1
+    offsets: range = range(1)  # of its values from the centre; each has a bias of its own
 
     def holds(self) -> Tensor:
         return (self.low <= self.coordinate) & (self.coordinate <= self.high)
 
-
-Cost = Callable[[list[Band]], int]
+    def only_for(self, queries: Tensor) -> "Band":
+        """Empty for all other queries."""
+        return Band(self.coordinate, self.low, torch.where(queries, self.high, self.low - 1), self.offsets)
 
 
 def any_of(conditions: Iterable[Tensor]) -> Tensor:
@@ -46,40 +47,41 @@ class Pattern(ABC):
     """A rule for which query may see which key. Combine patterns with `&` and `|`."""
 
     @abstractmethod
-    def bands(self, query: Layout, key: Layout) -> list[Band]:
-        """The pattern's definition, elementwise over layouts that broadcast against each other."""
+    def bands(self, query: Coordinates, key: Coordinates) -> list[Band]:
+        """The pattern's definition, elementwise over coordinates that broadcast against each other."""
 
-    def allows(self, query: Layout, key: Layout) -> Tensor:
+    def allows(self, query: Coordinates, key: Coordinates) -> Tensor:
         return any_of(band.holds() for band in self.bands(query, key))
 
-    def enclosing_bands(self, query: Layout, key: Layout, cost: Cost) -> list[Band]:
-        """The cheapest bands that together hold every allowed pair."""
-        return self.bands(query, key)
+    def still_sees(self, least: Coordinates, key: Coordinates) -> Tensor:
+        """The keys that any query may see whose counters are at `least` these. A cache forgets the others."""
+        return torch.ones_like(key["real"], dtype=torch.bool)
 
     def parts(self) -> list["Pattern"]:
         """The simple patterns that this one is made of."""
         return [self]
 
-    def lookback(self) -> int | None:
-        """How many steps back a decoder step can see, or None if there is no bound."""
-        return None
-
-    def offset_count(self) -> int:
-        token = Layout.of_range(0, 1)
-        return sum(band.width for band in self.bands(token, token))
+    def reads(self) -> tuple[set[str], set[str]]:
+        """The names of the coordinates that the pattern takes from a query, and from a key."""
+        query, key = _blank(), _blank()
+        self.bands(query, key)
+        return set(query), set(key)
 
     def offset_distances(self) -> list[int | None]:
-        """How far after its query the key of each numbered offset stands, or None outside windows of several keys."""
-        token = Layout.of_range(0, 1, "cpu")
-        bands = sorted(self.bands(token, token), key=lambda band: band.width)
-        return [int(band.low) + step if band.width > 1 else None for band in bands for step in range(band.width)]
+        """How far from its window's centre each numbered offset lies, or None outside windows of several keys."""
+        bands = _narrowest_first(self.bands(_blank(), _blank()))
+        return [offset if len(band.offsets) > 1 else None for band in bands for offset in band.offsets]
 
-    def offsets(self, query: Layout, key: Layout) -> Tensor:
+    def offset_count(self) -> int:
+        return sum(len(band.offsets) for band in self.bands(_blank(), _blank()))
+
+    def offsets(self, query: Coordinates, key: Coordinates) -> Tensor:
         """Number each pair by its band and its offset in that band. Where bands overlap, the widest counts."""
-        numbers, first = query.position.new_zeros(()), 0
-        for band in sorted(self.bands(query, key), key=lambda band: band.width):
-            numbers = torch.where(band.holds(), band.coordinate - band.low + first, numbers)
-            first += band.width
+        numbers, first = key["real"].new_zeros(()), 0
+        for band in _narrowest_first(self.bands(query, key)):
+            number = band.coordinate - (band.low - first) if len(band.offsets) > 1 else first
+            numbers = torch.where(band.holds(), number, numbers)
+            first += len(band.offsets)
         return numbers
 
     def mask(self, queries: Layout | int, keys: Layout | int | None = None, *, causal: bool = False) -> Tensor:
@@ -98,37 +100,32 @@ class Pattern(ABC):
         """The same mask as 0 and -inf."""
         return to_additive(self.mask(queries, keys, causal=causal), dtype)
 
-    def flex_mask(
-        self, queries: Layout | int, keys: Layout | int | None = None, *, causal: bool = False
-    ) -> "BlockMask":
-        """The same mask for FlexAttention, built a block of rows at a time to keep memory linear."""
+    def flex_mask(self, queries: Layout | int, keys: Layout | int | None = None, *, causal: bool = False) -> Any:
+        """The same mask as FlexAttention's `BlockMask`, built a block of rows at a time to keep memory linear."""
         from torch.nn.attention.flex_attention import BlockMask
 
         query, key = _layouts(queries, keys)
-        lengths = query.real.shape[1], key.real.shape[1]
+        sides = [{name: layout[name] for name in layout.names} for layout in (query, key)]
 
-        def token(layout: Layout, row: Tensor, index: Tensor) -> Layout:
+        def token(side: dict[str, Tensor], row: Tensor, index: Tensor) -> Coordinates:
             # Clamped, since a layout of one row serves any batch, and kernels ask beyond the end of the last block.
-            row, index = row.clamp(max=len(layout.real) - 1), index.clamp(max=layout.real.shape[1] - 1)
-            return layout.map(lambda coordinate: coordinate[row, index])
+            rows, length = side["real"].shape
+            return {name: values[row.clamp(max=rows - 1), index.clamp(max=length - 1)] for name, values in side.items()}
 
         def mask_mod(row: Tensor, _head: Tensor, query_index: Tensor, key_index: Tensor) -> Tensor:
-            return self._sees(token(query, row, query_index), token(key, row, key_index), causal)
+            return self._sees(token(sides[0], row, query_index), token(sides[1], row, key_index), causal)
 
-        def blocks_seen(rows: Iterable[Tensor]) -> Tensor:
-            seen = self._sees(Layout(*rows).as_rows(), key.as_columns(), causal).any(1)
-            return torch.nn.functional.pad(seen, (0, -lengths[1] % FLEX_BLOCK)).unflatten(1, (-1, FLEX_BLOCK)).any(2)
+        def blocks_seen(table: Tensor) -> Tensor:
+            seen = self.mask(Layout(table, query.names), key, causal=causal).any(2)
+            return torch.nn.functional.pad(seen, (0, -key.length % FLEX_BLOCK)).unflatten(2, (-1, FLEX_BLOCK)).any(3)
 
-        row_blocks = zip(*(coordinate.split(FLEX_BLOCK, dim=1) for coordinate in query), strict=True)
-        seen = torch.stack([blocks_seen(rows) for rows in row_blocks], dim=1)[:, None].int()
-        order = seen.argsort(dim=-1, descending=True, stable=True)
-        return BlockMask.from_kv_blocks(
-            seen.sum(-1).int(), order.int(), BLOCK_SIZE=FLEX_BLOCK, mask_mod=mask_mod, seq_lengths=lengths
-        )
+        seen = torch.stack([blocks_seen(table) for table in query.table.split(FLEX_BLOCK, dim=2)], dim=2).int()
+        counts, order = seen.sum(-1).int(), seen.argsort(dim=-1, descending=True, stable=True).int()
+        lengths = query.length, key.length
+        return BlockMask.from_kv_blocks(counts, order, BLOCK_SIZE=FLEX_BLOCK, mask_mod=mask_mod, seq_lengths=lengths)
 
-    def _sees(self, query: Layout, key: Layout, causal: bool) -> Tensor:
-        allowed = self.allows(query, key) & key.real
-        return allowed & (key.order <= query.order) if causal else allowed
+    def _sees(self, query: Coordinates, key: Coordinates, causal: bool) -> Tensor:
+        return self.allows(query, key) & is_visible(query, key, causal)
 
     def __and__(self, other: "Pattern") -> "Pattern":
         return Both(self, other) if isinstance(other, Pattern) else NotImplemented
@@ -140,10 +137,25 @@ class Pattern(ABC):
         raise TypeError("Combine patterns with & and |. Python's `and` and `or` would keep just one of them.")
 
 
+def is_visible(query: Coordinates, key: Coordinates, causal: bool) -> Tensor:
+    """The pad and causal masks, for queries and keys in any order."""
+    real = key["real"] != 0
+    return real & (key["order"] <= query["order"]) if causal else real
+
+
+def _blank() -> dict[str, Tensor]:
+    """Zeros under every name that is asked for."""
+    return defaultdict(lambda: torch.zeros((), dtype=torch.long, device="cpu"))
+
+
+def _narrowest_first(bands: list[Band]) -> list[Band]:
+    return sorted(bands, key=lambda band: len(band.offsets))
+
+
 def _layouts(queries: Layout | int, keys: Layout | int | None) -> tuple[Layout, Layout]:
     """Fewer queries than keys, both given as lengths, are the last steps, as under a cache."""
     keys = queries if keys is None else keys
-    device = next((side.real.device for side in (queries, keys) if isinstance(side, Layout)), None)
+    device = next((side.table.device for side in (queries, keys) if isinstance(side, Layout)), None)
     if isinstance(queries, int):
         past = max(keys - queries, 0) if isinstance(keys, int) else 0
         queries = Layout.of_range(past, past + queries, device)
@@ -155,42 +167,33 @@ class _Composite(Pattern):
     left: Pattern
     right: Pattern
 
-    def bands(self, query: Layout, key: Layout) -> list[Band]:
+    @abstractmethod
+    def join(self, left: Tensor, right: Tensor) -> Tensor: ...
+
+    def bands(self, query: Coordinates, key: Coordinates) -> list[Band]:
         return self.left.bands(query, key) + self.right.bands(query, key)
+
+    def allows(self, query: Coordinates, key: Coordinates) -> Tensor:
+        return self.join(self.left.allows(query, key), self.right.allows(query, key))
+
+    def still_sees(self, least: Coordinates, key: Coordinates) -> Tensor:
+        return self.join(self.left.still_sees(least, key), self.right.still_sees(least, key))
 
     def parts(self) -> list[Pattern]:
         return self.left.parts() + self.right.parts()
 
 
 class Either(_Composite):
-    """`left | right`"""
-
-    def allows(self, query: Layout, key: Layout) -> Tensor:
-        return self.left.allows(query, key) | self.right.allows(query, key)
-
-    def enclosing_bands(self, query: Layout, key: Layout, cost: Cost) -> list[Band]:
-        return self.left.enclosing_bands(query, key, cost) + self.right.enclosing_bands(query, key, cost)
-
-    def lookback(self) -> int | None:
-        left, right = self.left.lookback(), self.right.lookback()
-        return None if left is None or right is None else max(left, right)
+    def join(self, left: Tensor, right: Tensor) -> Tensor:
+        return left | right
 
     def __repr__(self) -> str:
         return f"{self.left} | {_bracketed(self.right, Either)}"
 
 
 class Both(_Composite):
-    """`left & right`"""
-
-    def allows(self, query: Layout, key: Layout) -> Tensor:
-        return self.left.allows(query, key) & self.right.allows(query, key)
-
-    def enclosing_bands(self, query: Layout, key: Layout, cost: Cost) -> list[Band]:
-        return min((side.enclosing_bands(query, key, cost) for side in (self.left, self.right)), key=cost)
-
-    def lookback(self) -> int | None:
-        bounds = (self.left.lookback(), self.right.lookback())
-        return min((bound for bound in bounds if bound is not None), default=None)
+    def join(self, left: Tensor, right: Tensor) -> Tensor:
+        return left & right
 
     def __repr__(self) -> str:
         return f"{_bracketed(self.left, Either)} & {_bracketed(self.right, _Composite)}"

@@ -1,16 +1,26 @@
 """The model's settings, as `config.json` stores them."""
 
-from typing import Any
+from collections.abc import Sequence
+from types import NoneType, UnionType
+from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
 from transformers import PreTrainedConfig
 
 from .bands import Pattern
+from .coordinates import BUILT_IN, Count
 from .errors import MaskDecError
-from .patterns import Global, Place, Segments, parse_pattern
+from .patterns import Segments, Strided, parse_counter, parse_pattern
+from .spelling import DEFAULT_VOCABULARY, FIXED_TOKENS
 
-FORMAT_VERSION = 1
-POSITIONS = ("sinusoidal", "rotary", "none")
-PATTERN_FIELDS = ("encoder_pattern", "decoder_pattern", "cross_pattern")
+FORMAT_VERSION = 2
+# Each attention's queries and keys.
+SIDES = {"encoder": ("source", "source"), "decoder": ("steps", "steps"), "cross": ("steps", "source")}
+PATTERN_FIELDS = tuple(f"{attention}_{kind}" for kind in ("pattern", "bias") for attention in SIDES)
+MOST_OFFSETS = 2**20
+
+Width = Annotated[int, range(1, 2**16 + 1)]
+Length = Annotated[int, range(1, 2**28 + 1)]
+TokenId = Annotated[int, range(2**24)]
 
 
 class MaskDecConfig(PreTrainedConfig):
@@ -20,117 +30,169 @@ class MaskDecConfig(PreTrainedConfig):
     keys_to_ignore_at_inference = ["cache", "past_key_values"]
     attribute_map = {"hidden_size": "d_model", "num_hidden_layers": "encoder_layers"}
 
-    vocab_size: int = 18
-    d_model: int = 64
-    encoder_layers: int = 2
-    decoder_layers: int = 2
-    num_attention_heads: int = 4
-    ffn_dim: int = 256
+    vocab_size: Annotated[int, range(1, 2**24 + 1)] = len(DEFAULT_VOCABULARY)
+    vocabulary: list[str] | None = None  # the tokens in the order of their ids, for patterns that spell them
+    d_model: Width = 64
+    encoder_layers: Annotated[int, range(1025)] = 2
+    decoder_layers: Annotated[int, range(1, 1025)] = 2
+    num_attention_heads: Width = 4
+    ffn_dim: Width = 256
     dropout: float = 0.0
     pre_norm: bool = True
 
-    positions: str = "sinusoidal"
-    place_embeddings: int = 0
-    offset_bias: bool = False
-    initial_offset_bias: str = "random"
+    positions: Literal["sinusoidal", "rotary", "alibi", "learned", "none"] = "sinusoidal"
+    learned_positions: Annotated[int, range(1, 2**20 + 1)] = 512
+    place_embeddings: Annotated[int, range(2**20 + 1)] = 0
+    counters: dict[str, str] | None = None
     encoder_pattern: str | None = None
     decoder_pattern: str | None = None
     cross_pattern: str | None = None
-    segment_token_id: int | None = None
+    segment_token_id: TokenId | None = None
+    offset_bias: bool = False
+    encoder_bias: str | None = None
+    decoder_bias: str | None = None
+    cross_bias: str | None = None
+    initial_offset_bias: Literal["random", "near"] = "random"
 
-    max_source_length: int = 4096
+    max_source_length: Length = 4096
+    row_for_each_token_before: str | None = None
+    max_working_length: Length = 2_100_000
     warn_on_long_input: bool = True
-    trained_source_length: int | None = None
-    trained_target_length: int | None = None
+    trained_source_length: Annotated[int, range(2**28 + 1)] | None = None
+    trained_target_length: Annotated[int, range(2**28 + 1)] | None = None
     trained_operands: dict[str, list[int]] | None = None
     trained_columns: dict[str, str | int] | None = None
+    trained_temperature: float | None = None
+    trained_task: dict[str, Any] | None = None
 
-    pad_token_id: int = 12
-    unk_token_id: int = 13
-    bos_token_id: int = 14
-    eos_token_id: int = 15
-    decoder_start_token_id: int = 14
+    pad_token_id: TokenId = 12
+    unk_token_id: TokenId = 13
+    bos_token_id: TokenId = 14
+    eos_token_id: TokenId = 15
+    decoder_start_token_id: TokenId = 14
     use_cache: bool = True
     is_encoder_decoder: bool = True
     tie_word_embeddings: bool = False
-    format_version: int = FORMAT_VERSION
+    format_version: Length = FORMAT_VERSION
 
     def __post_init__(self, **kwargs: Any) -> None:
         kwargs.pop("transformers_weights", None)  # it can point from_pretrained at a pickle
         super().__post_init__(**kwargs)
         self.validate()
+        self.format_version = FORMAT_VERSION  # version 2 only added fields
 
     def __setattr__(self, name: str, value: Any) -> None:
-        # By its method, since a pattern made by another copy of this code is no instance of our class.
-        is_pattern = name in PATTERN_FIELDS and hasattr(value, "bands")
-        super().__setattr__(name, repr(value) if is_pattern else value)
+        # By their methods, since what another copy of this code made is no instance of our classes.
+        if name in PATTERN_FIELDS and hasattr(value, "bands"):
+            value = repr(value)
+        if name == "counters" and isinstance(value, dict):
+            value = {key: repr(count) if hasattr(count, "of_steps") else count for key, count in value.items()}
+        super().__setattr__(name, value)
+
+    def tokens(self) -> Sequence[str]:
+        """The tokens that can be spelled. Without a `vocabulary`, only the default one's are known."""
+        return self.vocabulary or (DEFAULT_VOCABULARY if self.vocab_size == len(DEFAULT_VOCABULARY) else FIXED_TOKENS)
 
     def pattern(self, field: str) -> Pattern | None:
         text = getattr(self, field)
-        return None if text is None else parse_pattern(text)
+        return None if text is None else parse_pattern(text, self.tokens())
+
+    def bias(self, attention: str) -> Pattern | None:
+        """The pattern whose offsets have learned biases. All the keys outside a bias setting share the first."""
+        if (bias := self.pattern(f"{attention}_bias")) is not None:
+            return Strided(1) | bias
+        return self.pattern(f"{attention}_pattern") if self.offset_bias else None
 
     def pattern_parts(self, *fields: str) -> list[Pattern]:
         patterns = [self.pattern(field) for field in fields or PATTERN_FIELDS]
         return [part for pattern in patterns if pattern is not None for part in pattern.parts()]
 
     def packs_examples(self) -> bool:
-        return Segments() in self.pattern_parts()
+        return Segments() in self.pattern_parts(*PATTERN_FIELDS[: len(SIDES)])
 
-    def reads_source_ids(self) -> bool:
-        """Whether masks or positions depend on which tokens the source holds."""
-        parts = self.pattern_parts("encoder_pattern", "cross_pattern")
-        by_pattern = any(isinstance(part, Place) or (isinstance(part, Global) and part.tokens) for part in parts)
-        return by_pattern or self.place_embeddings > 0 or self.segment_token_id is not None
+    def coordinates_read(self, side: str) -> set[str]:
+        """What patterns and biases read of the `source` or of the decoder's `steps`."""
+        names = set()
+        for attention, sides in SIDES.items():
+            for part in self.pattern_parts(f"{attention}_pattern", f"{attention}_bias"):
+                names |= {name for one, read in zip(sides, part.reads(), strict=True) if one == side for name in read}
+        return names
+
+    def counters_of(self, side: str) -> dict[str, Count]:
+        read, counters = self.coordinates_read(side), sorted((self.counters or {}).items())
+        return {name: parse_counter(text, self.tokens()) for name, text in counters if name in read}
 
     def validate(self) -> None:
-        self._require_counts("format_version")
-        if self.format_version > FORMAT_VERSION:
+        if type(self.format_version) is int and self.format_version > FORMAT_VERSION:
             raise MaskDecError(
                 f"This model has format version {self.format_version}, and this code reads up to {FORMAT_VERSION}. "
                 "Upgrade maskdec."
             )
-        self._validate_shape()
-        self._validate_tokens()
-        self._validate_patterns()
-
-    def _validate_shape(self) -> None:
-        self._require_counts("vocab_size", "d_model", "num_attention_heads", "ffn_dim", "max_source_length")
-        self._require_counts("encoder_layers", "decoder_layers")
-        self._require_counts("place_embeddings", least=0)
-        for name in ("pre_norm", "offset_bias", "warn_on_long_input"):
-            self._require(name, isinstance(getattr(self, name), bool), "true or false")
-        self._require("dropout", isinstance(self.dropout, int | float) and 0 <= self.dropout < 1, "from 0 to below 1")
-        self._require("positions", self.positions in POSITIONS, f"one of {', '.join(POSITIONS)}")
-        self._require("initial_offset_bias", self.initial_offset_bias in ("random", "near"), "random or near")
+        for name, kind in MaskDecConfig.__annotations__.items():
+            self._require(name, fits(getattr(self, name), kind), described(kind))
+        self._require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
+        temperature = self.trained_temperature
+        self._require("trained_temperature", temperature is None or 0 < temperature < 1e6, "above 0, or null")
         heads = self.num_attention_heads
         self._require("d_model", self.d_model % heads == 0, f"a multiple of num_attention_heads ({heads})")
-        pair = {"sinusoidal": 2, "rotary": 2 * heads, "none": 1}[self.positions]
+        pair = {"sinusoidal": 2, "rotary": 2 * heads}.get(self.positions, 1)
         self._require("d_model", self.d_model % pair == 0, f"a multiple of {pair} for {self.positions} positions")
-
-    def _validate_tokens(self) -> None:
-        optional = () if self.segment_token_id is None else ("segment_token_id",)
-        for name in ("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id", *optional):
-            self._require_counts(name, least=0)
-            self._require(name, getattr(self, name) < self.vocab_size, f"below vocab_size ({self.vocab_size})")
+        for name in ("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id", "segment_token_id"):
+            self._require(name, (getattr(self, name) or 0) < self.vocab_size, f"below vocab_size ({self.vocab_size})")
+        mark = self.row_for_each_token_before
+        self._require("row_for_each_token_before", mark is None or mark in self.tokens(), "a token of the vocabulary")
+        self._validate_patterns()
 
     def _validate_patterns(self) -> None:
-        for name in PATTERN_FIELDS:
-            self._require(name, isinstance(getattr(self, name), str | None), "a pattern or its text")
-            tokens = [token for part in self.pattern_parts(name) if isinstance(part, Global) for token in part.tokens]
+        counters = {name: parse_counter(text, self.tokens()) for name, text in (self.counters or {}).items()}
+        for name in counters.keys() & {*BUILT_IN, "before", "after"}:
+            raise MaskDecError(f"counters: the name {name} is taken. Choose another.")
+        for name in ("counters", *PATTERN_FIELDS):
+            parts: list[Any] = list(counters.values()) if name == "counters" else self.pattern_parts(name)
+            tokens = [token for part in parts for field in ("tokens", "since") for token in getattr(part, field, ())]
             self._require(name, all(token < self.vocab_size for token in tokens), "about tokens of the vocabulary")
-            if name == "decoder_pattern" and tokens:
-                raise MaskDecError("decoder_pattern cannot use Global(tokens=): a cache keeps no ids. Use first=.")
+        for name in (self.coordinates_read("source") | self.coordinates_read("steps")) - {*BUILT_IN, *counters}:
+            raise MaskDecError(f"A pattern reads the counter {name}, which `counters` does not declare.")
+        for name in (name for name, count in self.counters_of("steps").items() if count.from_end):
+            raise MaskDecError(f"The decoder cannot read {name}: it counts from the end, which is not written yet.")
         if self.offset_bias and not self.pattern_parts():
             raise MaskDecError("offset_bias learns a bias for each offset of a pattern, but no pattern is set.")
-
-    def _require_counts(self, *names: str, least: int = 1) -> None:
-        for name in names:
-            value = getattr(self, name)
-            self._require(name, type(value) is int and value >= least, f"a whole number from {least} up")
+        for attention in SIDES:
+            if (bias := self.bias(attention)) is not None and bias.offset_count() > MOST_OFFSETS:
+                raise MaskDecError(f"The {attention} bias has more than {MOST_OFFSETS:,} offsets.")
 
     def _require(self, name: str, holds: bool, expectation: str) -> None:
         if not holds:
-            raise MaskDecError(f"{name} must be {expectation}, not {getattr(self, name)!r}.")
+            raise MaskDecError(f"{name} must be {expectation}, not {getattr(self, name)!r:.100}.")
+
+
+def fits(value: Any, kind: Any) -> bool:
+    """Whether a value from JSON is of an annotated type."""
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return any(fits(value, part) for part in parts)
+    if origin is Annotated:
+        return fits(value, parts[0]) and value in parts[1]
+    if origin is Literal:
+        return value in parts
+    if origin is list:
+        return isinstance(value, list | tuple) and all(fits(item, parts[0]) for item in value)
+    if origin is dict:
+        return isinstance(value, dict) and all(fits(k, parts[0]) and fits(v, parts[1]) for k, v in value.items())
+    if kind in (int, float):
+        return isinstance(value, int | kind) and not isinstance(value, bool)
+    return kind is Any or isinstance(value, kind)
+
+
+def described(kind: Any) -> str:
+    origin, parts = get_origin(kind), get_args(kind)
+    if origin in (Union, UnionType):
+        return " or ".join(map(described, parts))
+    if origin is Annotated:
+        return f"a whole number from {parts[1][0]} to {parts[1][-1]:,}"
+    if origin is Literal:
+        return f"one of {', '.join(parts)}"
+    return {bool: "true or false", float: "a number", str: "text", NoneType: "null"}.get(kind, f"a {kind}")
 
 
 MaskDecConfig.register_for_auto_class()

@@ -1,74 +1,107 @@
-"""Fast greedy decoding: all steps at once where the masks make that converge, and otherwise one lean step at a time."""
+"""Greedy decoding without the overhead of transformers' loop: one step at a time, or many steps at once."""
 
+from collections import deque
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from .guessing import decode_in_parallel
-from .kernels import keep_freed_memory
-from .layout import Layout
-from .stepping import Stepper
+from .cache import DecodingState
+from .stacks import MaskDecEncoderOutput
 
 ENCODER_ELEMENTS = 2**20  # in the feed-forward block, at one time
-STOCK_MODULES = (nn.Linear, nn.LayerNorm, nn.Embedding, nn.Identity, nn.ModuleList)
+PARALLEL_FROM_LENGTH = 32  # of the source
+PARALLEL_UP_TO_WORK = 8 * 64**2  # rows times d_model squared; beyond it, a step's arithmetic outweighs its overhead
+LARGEST_BLOCK = 4096  # steps of all rows in one pass, few enough to stay in the processor's cache
+PASSES_TO_SETTLE = 8
 
 
-def runs_unmodified(model: nn.Module) -> bool:
-    """Whether reading the weights directly gives what calling the modules would: no hooks, adapters or dropout."""
-    if nn.modules.module._global_forward_hooks or nn.modules.module._global_forward_pre_hooks:
-        return False
-    if model.config._attn_implementation != "sdpa" or "prepare_inputs_for_generation" in vars(model):  # type: ignore[union-attr]
-        return False
-    pending = [model]
-    while pending:
-        module = pending.pop()
-        state, kind = vars(module), type(module)
-        if kind not in STOCK_MODULES and kind.__module__.rpartition(".")[0] != __package__:
-            return False
-        if state["training"] or state["_forward_hooks"] or state["_forward_pre_hooks"]:
-            return False
-        if "forward" in state or "_compiled_call_impl" in state:
-            return False
-        if any(type(weight) not in (nn.Parameter, type(None)) for weight in state["_parameters"].values()):
-            return False
-        pending += state["_modules"].values()
-    return True
+@dataclass
+class Greedy:
+    """Greedy decoding of one batch: from `least` to `most` tokens for each row, through `eos`."""
+
+    model: Any
+    encoded: MaskDecEncoderOutput
+    eos: int
+    least: int
+    most: int
+
+    def step(self, tokens: Tensor, state: DecodingState) -> Tensor:
+        """The likeliest token after each of [B, N] `tokens`, which join the steps in `state`."""
+        too_early = self.least - state.fed
+        output = self.model(decoder_input_ids=tokens, encoder_outputs=self.encoded, cache=state, return_dict=True)
+        logits = output.logits
+        if too_early > 0:
+            logits[:, :too_early, self.eos] = -torch.inf
+        return logits.argmax(-1)
+
+    def stepwise(self, tokens: Tensor) -> Tensor:
+        """What follows the [B, 1] `tokens`. Finished rows leave the batch, so any token may follow their `eos`."""
+        state, written = DecodingState(), []
+        latest, rows = tokens, torch.arange(len(tokens), device=tokens.device)
+        ended: set[int] = set()  # among the rows that are left
+        while state.fed < self.most:
+            tokens = self.step(tokens, state)
+            written.append(tokens if len(rows) == len(latest) else latest.index_copy(0, rows, tokens))
+            ended.update(row for row, (token,) in enumerate(tokens.tolist()) if token == self.eos)
+            if len(ended) == len(rows):
+                break
+            if len(ended) > len(rows) // 2 and len(rows) > 2:  # enough to be worth copying the others
+                live = rows.new_tensor([row for row in range(len(rows)) if row not in ended])
+                rows, tokens, ended = rows[live], tokens[live], set()
+                state.batch_select_indices(live)
+                self.encoded = MaskDecEncoderOutput(**{name: value[live] for name, value in self.encoded.items()})
+        return torch.cat(written, dim=1)
+
+    def in_parallel(self, tokens: Tensor) -> Tensor:
+        """Jacobi decoding (arXiv 2305.10427): guess a block of tokens, and predict each one from the guess.
+
+        Up to the first wrong guess, the predictions are those of stepwise decoding. The rest are the next guess.
+        """
+        state, written = DecodingState(), []
+        guess, ended = tokens[:, :0], torch.zeros_like(tokens, dtype=torch.bool)
+        # The block follows how fast tokens settle, so that little is wasted where guessing does not work.
+        progress = deque([self.encoded.last_hidden_state.shape[1] // 4 + 2], maxlen=PASSES_TO_SETTLE)
+        while state.fed < self.most and not ended.all():
+            size = min(2 * sum(progress), max(LARGEST_BLOCK // len(tokens), 2), self.most - state.fed)
+            guess = torch.cat([guess, guess.new_zeros(len(guess), size)], dim=1)[:, : size - 1]
+            predicted = self.step(torch.cat([tokens, guess], dim=1), state)
+            has_ended = ended | ((predicted == self.eos).cumsum(1) > 0)
+            wrong = (predicted[:, :-1] != guess) & ~has_ended[:, :-1]
+            settled = 1 + int((wrong.any(0).cumsum(0) == 0).sum())
+            state.crop(settled - size)
+            written.append(predicted[:, :settled].clone())  # a view would keep the whole block alive
+            tokens, guess = predicted[:, settled - 1 : settled], predicted[:, settled:]
+            ended = has_ended[:, settled - 1 : settled]
+            progress.append(settled)
+        return torch.cat(written, dim=1)
 
 
 def decode_greedily(
-    model: Any,
-    input_ids: Tensor,
-    attention_mask: Tensor | None,
-    segment_ids: Tensor | None,
-    *,
-    start: int,
-    eos: int,
-    pad: int,
-    least: int,
-    most: int,
+    model: Any, source: dict[str, Tensor], start: int, eos: int, pad: int, least: int, most: int
 ) -> Tensor:
-    """What transformers' greedy loop returns: `start`, from `least` to `most` tokens through `eos`, then `pad`."""
-    keep_freed_memory()
-    source, layout = _encode(model, input_ids, attention_mask, segment_ids)
-    sequences = torch.full((len(source), 1), start, device=source.device)
-    sequences = decode_in_parallel(model, source, layout, sequences, eos, least, most)
-    if sequences.shape[1] <= most and not (sequences[:, 1:] == eos).any(1).all():
-        sequences = Stepper(model, source, layout).continue_from(sequences, eos, least, most)
-    answers = sequences[:, 1:]
-    after_end = ((answers == eos).cumsum(1) - (answers == eos).long()) > 0
-    answers.masked_fill_(after_end, pad)
-    return sequences[:, : 1 + int((~after_end).sum(1).max())]
+    """What transformers' greedy loop returns: `start`, each row's tokens through `eos`, then `pad`."""
+    greedy = Greedy(model, _encode(model, source), eos, least, most)
+    batch_size, length = source["input_ids"].shape
+    first = source["input_ids"].new_full((batch_size, 1), start, dtype=torch.long)
+    # A guess settles quickly only where each step depends on little of what came before.
+    is_local = model.config.decoder_pattern is not None and model.config.cross_pattern is not None
+    is_small = batch_size * model.config.d_model**2 <= PARALLEL_UP_TO_WORK
+    is_long = length >= PARALLEL_FROM_LENGTH
+    answers = greedy.in_parallel(first) if is_local and is_small and is_long else greedy.stepwise(first)
+    is_end = (answers == eos).long()
+    after_end = is_end.cumsum(1) > is_end
+    longest = int((~after_end).sum(1).max())
+    return torch.cat([first, answers.masked_fill(after_end, pad)[:, :longest]], dim=1)
 
 
-def _encode(model: Any, input_ids: Tensor, *others: Tensor | None) -> tuple[Tensor, Layout]:
+def _encode(model: Any, source: dict[str, Tensor]) -> MaskDecEncoderOutput:
     """On a CPU, a few rows at a time: their states stay in its cache, and their memory is used again."""
-    rows = max(ENCODER_ELEMENTS // (model.config.ffn_dim * input_ids.shape[1]), 1)
-    rows = rows if input_ids.is_cpu else len(input_ids)
-    parts = []
-    for first in range(0, len(input_ids), rows):
-        ids, mask, segments = (None if x is None else x[first : first + rows] for x in (input_ids, *others))
-        parts.append(model.model.encoder(ids, mask, segment_ids=segments))
-    pieces = ([part[name] for part in parts] for name in ("last_hidden_state", "source_layout"))
-    source, layout = (torch.cat(each) if each[1:] else each[0] for each in pieces)
-    return source, Layout.unstack(layout)
+    encoder, ids = model.get_encoder(), source["input_ids"]
+    rows = max(ENCODER_ELEMENTS // (model.config.ffn_dim * ids.shape[1]), 1)
+    if rows >= len(ids) or not ids.is_cpu:
+        return encoder(**source)
+    starts = range(0, len(ids), rows)
+    parts = [encoder(**{name: value[first : first + rows] for name, value in source.items()}) for first in starts]
+    return MaskDecEncoderOutput(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})

@@ -26,10 +26,27 @@ def checked_text(config: Any, tokenizer: Any, text: object) -> str:
     if not tokens:
         raise MaskDecError("The input is empty.")
     _check_length(config, text, len(tokens), "symbols")
+    answer_limit(config, len(tokens), working_rows(config, tokenizer, tokens))
     # A sum with a stray character has no answer. A word with a rare letter still has a likely one, and gets a warning.
     if tokenizer.arithmetic and (unseen := tokenizer.unseen(tokens)):
         raise MaskDecError(f"The input {quoted(text)} has a character that is unknown to this model: {named(unseen)}.")
     return cleaned
+
+
+def answer_limit(config: Any, source_length: int, rows: int = 0) -> int:
+    """How many tokens `generate()` allows when nobody sets a limit. `rows` of working come before the answer's."""
+    if rows and (rows + 1) * source_length > config.max_working_length:
+        raise MaskDecError(
+            f"An input needs up to {(rows + 1) * source_length:,} tokens of working, and this model's limit is "
+            f"{config.max_working_length:,} (max_working_length)."
+        )
+    return max(max(rows + 1, 2) * source_length, config.trained_target_length or 0) + 64
+
+
+def working_rows(config: Any, tokenizer: Any, tokens: list[str]) -> int:
+    """How many rows of working a source takes, given its tokens in written order."""
+    mark, ordered = config.row_for_each_token_before, tokens[::-1] if tokenizer.reverse else tokens
+    return 0 if mark is None else [*ordered, mark].index(mark)
 
 
 def _check_length(config: Any, text: str, length: int, unit: str) -> None:

@@ -36,8 +36,9 @@ def create_cross_mask(decoder_input_ids: Tensor, input_ids: Tensor, pad_token_id
     """Let every decoder step see the whole source but its padding: [B, 1, 1, S]."""
     _require_batch("decoder_input_ids", decoder_input_ids)
     mask = create_pad_mask(input_ids, pad_token_id)
-    if len(decoder_input_ids) != len(input_ids):
-        raise MaskDecError(f"The batch has {len(input_ids)} sources but {len(decoder_input_ids)} decoder inputs.")
+    sources, targets = input_ids.shape[0], decoder_input_ids.shape[0]
+    if sources != targets:
+        raise MaskDecError(f"The batch has {sources} sources but {targets} decoder inputs.")
     return mask
 
 
@@ -59,6 +60,38 @@ def to_boolean(mask: Tensor) -> Tensor:
     if not torch.compiler.is_compiling() and not ((zero | one).all() or (zero | (mask <= -1e4)).all()):
         raise MaskDecError("An attention mask must be boolean, hold only 1 and 0, or hold only 0 and -inf.")
     return torch.where(one.any(), one, zero) if mask.is_floating_point() else one
+
+
+def split_mask(attention_mask: Tensor | None, own: Tensor | None) -> tuple[Tensor | None, Tensor | None]:
+    """As in BART, an `attention_mask` of two dimensions marks padding, and one of four is the caller's own mask."""
+    if attention_mask is None or attention_mask.ndim == 2:
+        return attention_mask, own
+    if own is not None:
+        raise MaskDecError("One attention was given two 4-D masks. Join them with &.")
+    return None, attention_mask
+
+
+def fit_own_mask(
+    name: str, mask: Tensor | None, shape: tuple[int, int, int, int], past: int | Tensor = 0, reserved: int = 0
+) -> Tensor | None:
+    """Check a caller's mask against [B, H, T, S].
+
+    A mask that covers a whole answer is cut to the current steps, which follow `past` cached ones.
+    With `reserved`, the keys are steps too, in a cache with that many slots.
+    """
+    if mask is None:
+        return None
+    given, mask = list(mask.shape), to_boolean(mask)
+    length = shape[2]
+    if mask.shape[2] > length:
+        mask = mask[:, :, int(past) : int(past) + length]
+        if mask.shape[2] < length:
+            raise MaskDecError(f"{name} has {given[2]} rows, too few for step {int(past) + length}.")
+    if reserved and mask.shape[3] != reserved and mask.shape[3] >= int(past) + length:
+        mask = torch.nn.functional.pad(mask, (0, reserved - mask.shape[3]))
+    if any(size not in (1, wanted) for size, wanted in zip(mask.shape, shape, strict=True)):
+        raise MaskDecError(f"{name} has shape {given}, which does not broadcast to {list(shape)}.")
+    return mask
 
 
 def _require_batch(name: str, ids: Tensor) -> None:

@@ -5,19 +5,19 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import EncoderDecoderCache, initialization
+from transformers import DynamicCache, EncoderDecoderCache, initialization
 from transformers.modeling_outputs import Seq2SeqLMOutput, Seq2SeqModelOutput
-from transformers.utils import can_return_tuple
 
-from .caching import cache_field, new_cache
+from .cache import DecodingState, Source, cache_field
 from .configuration_maskdec import MaskDecConfig
+from .coordinates import BUILT_IN, Layout
 from .errors import MaskDecError
-from .generation import MaskDecGenerationMixin
+from .generation_maskdec import MaskDecGenerationMixin
 from .layers import Attention, CrossAttention
-from .layout import Layout
+from .masks import split_mask
 from .positions import nearness
 from .saving import SelfContainedModel
-from .stacks import MaskDecDecoder, MaskDecEncoder, MaskDecEncoderOutput, split_mask
+from .stacks import MaskDecDecoder, MaskDecEncoder, MaskDecEncoderOutput
 
 IGNORED_LABEL = -100
 OFFSET_BIAS_STD = 2.0  # large, so that heads start out looking at different offsets
@@ -42,12 +42,12 @@ class MaskDecPreTrainedModel(SelfContainedModel):
         elif isinstance(module, nn.LayerNorm):
             initialization.ones_(module.weight)
             initialization.zeros_(module.bias)
-        elif isinstance(module, Attention) and module.offset_bias is not None and module.pattern is not None:
+        elif isinstance(module, Attention) and module.offset_bias is not None and module.bias_pattern is not None:
             if self.config.initial_offset_bias == "random":
                 initialization.normal_(module.offset_bias, std=OFFSET_BIAS_STD)
             else:
                 sharpness = CROSS_SHARPNESS if isinstance(module, CrossAttention) else 1
-                bias = nearness(module.pattern.offset_distances(), module.heads, sharpness)
+                bias = nearness(module.bias_pattern.offset_distances(), module.heads, sharpness)
                 initialization.copy_(module.offset_bias, bias)
 
 
@@ -67,7 +67,6 @@ class MaskDecModel(MaskDecPreTrainedModel):
     def set_input_embeddings(self, value: nn.Embedding) -> None:
         self.encoder.embed_tokens = value
 
-    @can_return_tuple
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -87,16 +86,17 @@ class MaskDecModel(MaskDecPreTrainedModel):
         decoder_self_attention_mask: Tensor | None = None,
         cross_attention_mask: Tensor | None = None,
         past_key_values: EncoderDecoderCache | None = None,
+        return_dict: bool | None = None,
         **_unused: Any,
-    ) -> Seq2SeqModelOutput:
+    ) -> Any:
         config = self.config
         attentions = config.output_attentions if output_attentions is None else output_attentions
         hidden_states = config.output_hidden_states if output_hidden_states is None else output_hidden_states
         cache = past_key_values if cache is None else cache
         if self.training and self.decoder.layers[0].gradient_checkpointing:
             cache = None  # recomputing a layer would append its keys twice
-        elif cache is None and (config.use_cache if use_cache is None else use_cache):
-            cache = new_cache()
+        elif cache is None and (config.use_cache and not _is_exporting() if use_cache is None else use_cache):
+            cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
 
         if encoder_outputs is None:
             encoder_outputs = self.encoder(
@@ -110,36 +110,56 @@ class MaskDecModel(MaskDecPreTrainedModel):
             )
         elif isinstance(encoder_outputs, tuple):
             encoder_outputs = MaskDecEncoderOutput(*encoder_outputs[:3])
-        source = encoder_outputs.last_hidden_state
-        if (stacked := getattr(encoder_outputs, "source_layout", None)) is not None:
-            source_layout = Layout.unstack(stacked)
-        else:
-            source_layout = self.encoder.lay_out(source, input_ids, split_mask(attention_mask, None)[0], segment_ids)
+        source = self._source(encoder_outputs, input_ids, attention_mask, segment_ids, cache)
 
         hidden = decoder_inputs_embeds if decoder_input_ids is None else self.encoder.embed_tokens(decoder_input_ids)
         if hidden is None or (decoder_input_ids is not None and decoder_inputs_embeds is not None):
             raise MaskDecError("Pass labels, or one of decoder_input_ids and decoder_inputs_embeds.")
-        prepared = self.decoder.prepare(
+        decoded = self.decoder(
             hidden,
-            source_layout,
+            decoder_input_ids,
+            source,
+            cache,
             decoder_attention_mask,
             decoder_segment_ids,
             decoder_self_attention_mask,
             cross_attention_mask,
-            cache,
-            dense=self.decoder.is_readable(attentions),
+            attentions,
+            hidden_states,
         )
-        decoded = self.decoder(hidden, source, source_layout, *prepared, cache, attentions, hidden_states)
-        return Seq2SeqModelOutput(
+        output = Seq2SeqModelOutput(
             last_hidden_state=decoded.last_hidden_state,
             decoder_hidden_states=decoded.hidden_states,
             decoder_attentions=decoded.attentions,
             cross_attentions=decoded.cross_attentions,
-            encoder_last_hidden_state=source,
+            encoder_last_hidden_state=source.states,
             encoder_hidden_states=encoder_outputs.hidden_states,
             encoder_attentions=encoder_outputs.attentions,
             **cache_field(cache),
         )
+        return output if (config.return_dict if return_dict is None else return_dict) else output.to_tuple()
+
+    def _source(
+        self,
+        encoded: MaskDecEncoderOutput,
+        input_ids: Tensor | None,
+        attention_mask: Tensor | None,
+        segment_ids: Tensor | None,
+        cache: EncoderDecoderCache | None,
+    ) -> Source:
+        state = cache if isinstance(cache, DecodingState) else None
+        if state is not None and state.source is not None:
+            return state.source
+        encoder, states = self.encoder, encoded.last_hidden_state
+        if (table := getattr(encoded, "source_layout", None)) is not None:
+            layout = Layout(table, (*BUILT_IN, *encoder.counters))
+        else:
+            padding, _ = split_mask(attention_mask, None)
+            layout = encoder.lay_out(encoder.ids_of(states, input_ids), padding, segment_ids)
+        source = self.decoder.read_source(states, layout, for_many_steps=state is not None)
+        if state is not None:
+            state.source = source
+        return source
 
 
 class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationMixin):
@@ -153,7 +173,6 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
         self.lm_head = nn.Linear(config.d_model, config.vocab_size)
         self.post_init()
 
-    @can_return_tuple
     def forward(
         self,
         input_ids: Tensor | None = None,
@@ -175,8 +194,9 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
         cross_attention_mask: Tensor | None = None,
         past_key_values: EncoderDecoderCache | None = None,
         num_items_in_batch: Tensor | int | None = None,
+        return_dict: bool | None = None,
         **_unused: Any,
-    ) -> Seq2SeqLMOutput:
+    ) -> Any:
         """The loss is summed over the labels that are not padding, and divided by their count.
 
         Pass `num_items_in_batch` to divide by the count of a larger batch that this one is part of.
@@ -215,7 +235,8 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
         logits = self.lm_head(outputs.last_hidden_state)
         loss = None if labels is None else _token_loss(logits, labels, num_items_in_batch)
         passed_on = {name: value for name, value in outputs.items() if name != "last_hidden_state"}
-        return Seq2SeqLMOutput(loss=loss, logits=logits, **passed_on)
+        output = Seq2SeqLMOutput(loss=loss, logits=logits, **passed_on)
+        return output if (self.config.return_dict if return_dict is None else return_dict) else output.to_tuple()
 
     def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
         """Shift labels right behind <bos>. Left padding stays in front, and each packed example gets its own <bos>."""
@@ -227,6 +248,11 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
         if self.model.decoder.packed:
             starts = starts | (real & (shifted == config.eos_token_id))
         return shifted.masked_fill(starts, config.decoder_start_token_id)
+
+
+def _is_exporting() -> bool:
+    """An exported graph returns only tensors, so it gets no cache unasked. torch 2.6 cannot tell."""
+    return hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
 
 
 def _token_loss(logits: Tensor, labels: Tensor, count: Tensor | int | None) -> Tensor:

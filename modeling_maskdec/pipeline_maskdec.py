@@ -10,7 +10,7 @@ from torch import Tensor
 from transformers import Pipeline
 
 from .answering import BATCH_SIZE, Answer, Answerer, Output, decode_output
-from .generation import length_limit
+from .generation_maskdec import length_limit
 from .lexicon import Lexicon
 
 SORTED_BATCHES = 16  # a stream is read this many batches ahead, to find sources of similar length
@@ -91,7 +91,7 @@ def _run(
 ) -> list[list[Output]]:
     input_ids = padded(rows, tokenizer.pad_token_id).to(model.device)
     if "generation_config" not in settings:  # given its limit, generate() leaves it to us to warn of a cut answer
-        settings = settings | length_limit(model, settings, input_ids.shape[1])
+        settings = settings | length_limit(model, settings, input_ids)
     generated = model.generate(input_ids=input_ids, check_inputs=False, **settings)
     tokens = getattr(generated, "sequences", generated)[:, 1:]
     count, scores = len(tokens) // len(rows), [None] * len(tokens)

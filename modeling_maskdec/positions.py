@@ -1,6 +1,5 @@
-"""Position encodings, computed from the positions each time: no table bounds the length or needs saving."""
+"""Position encodings and relative biases that are computed from the positions: no table bounds the length."""
 
-from collections.abc import Iterator
 from itertools import cycle, islice
 from typing import NamedTuple
 
@@ -21,6 +20,12 @@ def sinusoids(position: Tensor, width: int) -> Tensor:
     """Interleaved sines and cosines: [B, L] gives [B, L, width]."""
     angles = _angles(position, width)
     return torch.stack([angles.sin(), angles.cos()], dim=-1).flatten(-2)
+
+
+def alibi(distance: Tensor, heads: int) -> Tensor:
+    """ALiBi (Press et al. 2022): each head's scores fall with the distance. [B, T, S] gives [B, heads, T, S]."""
+    slopes = 2 ** (torch.arange(1, heads + 1, device=distance.device) * (-8 / heads))
+    return -slopes[:, None, None] * distance.abs()[:, None]
 
 
 def nearness(distances: list[int | None], heads: int, sharpness: float) -> Tensor:
@@ -44,9 +49,6 @@ class Rotation(NamedTuple):
         angles = _angles(position[:, None], head_width)
         cos, sin = angles.cos(), angles.sin()
         return cls(torch.cat([cos, cos], dim=-1), torch.cat([-sin, sin], dim=-1))
-
-    def by_step(self) -> Iterator["Rotation"]:
-        return map(Rotation, self.cos.split(1, dim=2), self.sin.split(1, dim=2))
 
     def apply(self, states: Tensor) -> Tensor:
         partners = states.roll(states.shape[-1] // 2, dims=-1)

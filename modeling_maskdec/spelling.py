@@ -8,6 +8,9 @@ from .errors import MaskDecError
 
 Normalization = Literal["NFC", "NFD", "NFKC", "NFKD"]
 TAGS_START = "\t"
+DIGITS = "0123456789"
+FIXED_TOKENS = (*DIGITS, "+", "=", "<pad>", "<unk>", "<bos>", "<eos>")  # the first ids of every vocabulary
+DEFAULT_VOCABULARY = (*FIXED_TOKENS, "-", "*")
 
 
 @dataclass(frozen=True)

@@ -10,10 +10,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from .bands import Band, Pattern
-from .layout import ABSENT, Layout
+from .bands import Both, Either, Pattern
+from .coordinates import Layout
 
+FEW_KEYS = 8  # with no more keys than this, each query is a tile of its own
 SMALLEST_TILE, LARGEST_TILE = 16, 128
+LOWEST = -(2**63)
 
 
 class Tiles(NamedTuple):
@@ -24,108 +26,100 @@ class Tiles(NamedTuple):
 
 class Tiling(NamedTuple):
     groups: list[Tiles]
-    homes: Tensor  # [B, T]: where each query stands when the groups' tiles are laid end to end
+    slots: Tensor  # [B, T]: where each query stands when the groups' tiles are laid end to end
 
 
-class _Runs(NamedTuple):
-    """Each query's keys in one band: `keys[start:stop]`."""
+class Run(NamedTuple):
+    """Each query's keys in one band: `count` of the sorted `keys`, from `start` on."""
 
-    keys: Tensor  # [B, S] indices, sorted by the band's coordinate
+    keys: Tensor  # [B, S] indices
     start: Tensor  # [B, T]
-    stop: Tensor  # [B, T]
-
-    @classmethod
-    def of(cls, band: Band, real: Tensor) -> "_Runs":
-        coordinate, keys = torch.where(real, band.coordinate, ABSENT).sort(stable=True)
-        start = torch.searchsorted(coordinate, band.low.contiguous())
-        return cls(keys, start, torch.searchsorted(coordinate, band.high.contiguous(), right=True))
-
-    @property
-    def length(self) -> Tensor:
-        return self.stop - self.start
+    count: Tensor  # [B, T]
 
 
-def across_rows(index: Tensor, batch_size: int, length: int) -> Tensor:
-    """An [N, K] index for each row, or one for all, as a [B * N, K] index into the rows laid end to end."""
-    return (index + torch.arange(batch_size, device=index.device)[:, None, None] * length).flatten(0, 1)
+class KeyIndex:
+    """Keys sorted by each band's coordinate. A source is sorted once, and each step then searches it."""
+
+    def __init__(self, layout: Layout) -> None:
+        self.layout = layout
+        self.sorted: dict[Pattern, list[tuple[Tensor, Tensor]]] = {}
+
+    def runs(self, pattern: Pattern, query: Layout) -> list[Run]:
+        """Runs that together hold every key that the pattern allows."""
+        if isinstance(pattern, Either):
+            return self.runs(pattern.left, query) + self.runs(pattern.right, query)
+        if isinstance(pattern, Both):  # either side holds them all
+            sides = self.runs(pattern.left, query), self.runs(pattern.right, query)
+            return min(sides, key=lambda runs: sum(int(run.count.sum()) for run in runs))
+        if pattern not in self.sorted:
+            padding = self.layout["real"] == 0
+            coordinates = [band.coordinate.masked_fill(padding, LOWEST) for band in pattern.bands(query, self.layout)]
+            self.sorted[pattern] = [coordinate.sort() for coordinate in coordinates]
+        bounds = pattern.bands(query, self.layout.map(lambda table: table[..., :1]))  # they depend on no key
+        runs = []
+        for band, (coordinate, keys) in zip(bounds, self.sorted[pattern], strict=True):
+            start = torch.searchsorted(coordinate, band.low.contiguous())
+            stop = torch.searchsorted(coordinate, band.high.contiguous(), right=True)
+            runs.append(Run(keys, start, stop - start))
+        return runs
 
 
-def plan_tiles(pattern: Pattern, query: Layout, key: Layout, largest_share: float) -> Tiling | None:
-    """Tile the pattern, unless it allows more than `largest_share` of all pairs. The layouts have one batch size."""
-    runs = _find_runs(pattern, query, key)
-    seen = torch.stack([run.length for run in runs]).sum(0)
+def plan_tiles(runs: list[Run], largest_share: float) -> Tiling | None:
+    """Tile the queries, unless they see more than `largest_share` of the keys on average."""
+    seen = torch.stack([run.count for run in runs]).sum(0)
     typical = float(seen.float().mean())
-    if typical > largest_share * key.real.shape[1]:
+    if typical > largest_share * runs[0].keys.shape[1]:
         return None
+    if int(seen.max()) <= FEW_KEYS:
+        return tile_each_query(runs)
     size = min(max(int(typical), SMALLEST_TILE), LARGEST_TILE)
     # Queries that see the same keys share a tile, and the few that see far more than the rest get tiles of their own.
-    likeness = max(runs, key=lambda run: int(run.length.sum())).start
+    likeness = max(runs, key=lambda run: int(run.count.sum())).start
     wide = seen > 4 * typical + size
-    groups, homes, taken = [], torch.empty_like(seen), 0
+    groups, slots, taken = [], torch.empty_like(seen), 0
     for members in (~wide, wide):
-        count = int(members.sum(1).max())
-        if count == 0:
-            continue
-        order = torch.where(members, likeness, -ABSENT).argsort(stable=True)
-        homes = torch.where(members, order.argsort() + taken, homes)
-        filler = (0, -count % size)
-        queries = functional.pad(order[:, :count], filler).unflatten(1, (-1, size))
-        present = functional.pad(members.gather(1, order[:, :count]), filler).view_as(queries)
-        groups.append(_tiles_for(queries, present, runs))
-        taken += queries[0].numel()
-    return Tiling(groups, homes)
+        if members.any():
+            order = likeness.masked_fill(~members, runs[0].keys.shape[1] + 1).argsort(stable=True)
+            groups.append(_tile_group(runs, members, order, size))
+            slots = torch.where(members, order.argsort() + taken, slots)
+            taken += groups[-1].queries[0].numel()
+    return Tiling(groups, slots)
 
 
-def single_tile(pattern: Pattern, query: Layout, key: Layout) -> Tiles:
-    """One tile a row, which holds all the queries."""
-    queries = torch.arange(query.real.shape[1], device=query.real.device).expand_as(query.real)[:, None]
-    return _tiles_for(queries, torch.ones_like(queries, dtype=torch.bool), _find_runs(pattern, query, key))
-
-
-def tile_for_each_query(pattern: Pattern, query: Layout, key: Layout, most_keys: int) -> Tiles | None:
-    """A tile for each query, unless that needs more than `most_keys` keys."""
-    runs = _find_runs(pattern, query, key)
-    widths = [int(run.length.max()) for run in runs]
-    if not 0 < sum(widths) <= most_keys:
-        return None
-    keys: list[Tensor] = []
-    used: list[Tensor] = []
-    for run, width in zip(runs, widths, strict=True):
-        ranks = run.start[..., None] + torch.arange(width, device=run.start.device)
-        picked = run.keys.gather(1, ranks.clamp(max=run.keys.shape[1] - 1).flatten(1)).view_as(ranks)
-        fresh = ranks < run.stop[..., None]
-        for earlier, counted in zip(keys, used, strict=True):  # a key that two bands hold must count once
-            fresh &= ~((picked[..., None] == earlier[..., None, :]) & counted[..., None, :]).any(-1)
-        keys.append(picked)
-        used.append(fresh)
-    queries = torch.arange(query.real.shape[1], device=query.real.device).expand_as(query.real)[..., None]
-    return Tiles(queries, torch.cat(keys, dim=-1), torch.cat(used, dim=-1))
-
-
-def _find_runs(pattern: Pattern, query: Layout, key: Layout) -> list[_Runs]:
-    def pairs(bands: list[Band]) -> int:
-        return sum(int(_Runs.of(band, key.real).length.sum()) for band in bands)
-
-    return [_Runs.of(band, key.real) for band in pattern.enclosing_bands(query, key, pairs)]
-
-
-def _tiles_for(queries: Tensor, present: Tensor, runs: list[_Runs]) -> Tiles:
+def tile_each_query(runs: list[Run]) -> Tiling:
+    batch_size, length = runs[0].start.shape
+    queries = torch.arange(length, device=runs[0].start.device).expand(batch_size, -1)
     unused = runs[0].keys.shape[1]
-    keys = torch.cat([_merge_runs(queries, present, run, unused) for run in runs], dim=-1).sort().values
-    # A key that two bands hold must count once.
-    repeated = functional.pad(keys[..., 1:] == keys[..., :-1], (1, 0))
-    keys = keys.masked_fill(repeated, unused).sort().values
+    keys = _once_each(_list_keys(runs), unused)
+    return Tiling([Tiles(queries[..., None], keys.clamp(max=unused - 1), keys != unused)], queries)
+
+
+def _tile_group(runs: list[Run], members: Tensor, order: Tensor, size: int) -> Tiles:
+    """Tiles of `size` for the `members`, which come first in `order`. Other queries only fill up, and bring no keys."""
+    count, unused = int(members.sum(1).max()), runs[0].keys.shape[1]
+    size = min(size, count)
+    filler = (0, -count % size)
+    queries = functional.pad(order[:, :count], filler)
+    is_member = functional.pad(members.gather(1, order[:, :count]), filler)
+    runs = [Run(run.keys, run.start.gather(1, queries), run.count.gather(1, queries) * is_member) for run in runs]
+    listed = _list_keys(runs).unflatten(1, (-1, size)).flatten(2)
+    keys = _once_each(listed, unused).sort().values
     keys = keys[..., : max(int((keys != unused).sum(-1).max()), 1)]
-    return Tiles(queries, keys.clamp(max=unused - 1), keys != unused)
+    return Tiles(queries.unflatten(1, (-1, size)), keys.clamp(max=unused - 1), keys != unused)
 
 
-def _merge_runs(queries: Tensor, present: Tensor, runs: _Runs, unused: int) -> Tensor:
-    """The keys in any run of a tile's queries, each once: [B, N, K], filled up with `unused`."""
-    start, order = runs.start.gather(1, queries.flatten(1)).view_as(queries).sort()
-    stop = (runs.stop.gather(1, queries.flatten(1)).view_as(queries) * present).gather(-1, order)
-    covered = functional.pad(stop.cummax(-1).values[..., :-1], (1, 0))
-    ends = (stop - torch.maximum(start, covered)).clamp(min=0).cumsum(-1)  # of the runs' new keys, laid end to end
-    columns = torch.arange(max(int(ends.max()), 1), device=ends.device).repeat(*ends.shape[:2], 1)
-    run = torch.searchsorted(ends, columns, right=True).clamp(max=ends.shape[-1] - 1)
-    ranks = (columns + (stop - ends).gather(-1, run)).clamp(0, unused - 1)
-    return runs.keys.gather(1, ranks.flatten(1)).view_as(ranks).masked_fill(columns >= ends[..., -1:], unused)
+def _list_keys(runs: list[Run]) -> Tensor:
+    """Each query's keys, [B, T, K], filled up with the index past the last key."""
+    lists, unused = [], runs[0].keys.shape[1]
+    for run in runs:
+        steps = torch.arange(run.count.max().clamp(min=1).item(), device=run.count.device)
+        ranks = (run.start[..., None] + steps).clamp(max=unused - 1)
+        keys = run.keys.gather(1, ranks.flatten(1)).view_as(ranks)
+        lists.append(keys.masked_fill(steps >= run.count[..., None], unused))
+    return torch.cat(lists, dim=-1)
+
+
+def _once_each(keys: Tensor, unused: int) -> Tensor:
+    """Two bands, or two queries of a tile, may hold the same key."""
+    keys = keys.sort().values
+    return keys.masked_fill(keys == functional.pad(keys[..., :-1], (1, 0), value=-1), unused)

@@ -11,9 +11,8 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, proce
 from transformers import BatchEncoding, TokenizersBackend
 
 from .errors import MaskDecError
-from .spelling import Normalization, Spelling
+from .spelling import FIXED_TOKENS, Normalization, Spelling
 
-FIXED_TOKENS = (*"0123456789+=", "<pad>", "<unk>", "<bos>", "<eos>")
 # Full-width forms only: NFKC would also read 2² as 22.
 PLAIN_FORMS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("−×", "-*")
 
@@ -35,6 +34,8 @@ class MaskDecTokenizer(TokenizersBackend):
         compose: whether decoding joins letters and their accents again (NFC).
         source_symbols: the tokens that sources had in training, if they are fewer than the vocabulary.
         target_symbols: the same for targets.
+        working: special tokens, after the symbols, that the model writes on its way to the answer.
+        drop_leading_zeros: whether decoding an answer alone drops the zeros that a number starts with.
     """
 
     model = models.WordLevel
@@ -54,6 +55,8 @@ class MaskDecTokenizer(TokenizersBackend):
         compose: bool = False,
         source_symbols: list[str] | None = None,
         target_symbols: list[str] | None = None,
+        working: Sequence[str] = (),
+        drop_leading_zeros: bool = False,
         vocab: dict[str, int] | None = None,
         **kwargs: Any,
     ) -> None:
@@ -72,6 +75,8 @@ class MaskDecTokenizer(TokenizersBackend):
             "compose": compose,
             "source_symbols": source_symbols,
             "target_symbols": target_symbols,
+            "working": list(working),
+            "drop_leading_zeros": drop_leading_zeros,
         }
         for name, value in settings.items():
             setattr(self, name, value)
@@ -82,13 +87,14 @@ class MaskDecTokenizer(TokenizersBackend):
             tokens = list(dict.fromkeys([*FIXED_TOKENS, *symbols]))
             if any(len(token) != 1 and self.symbol(token) == token for token in tokens[len(FIXED_TOKENS) :]):
                 raise MaskDecError("Each of the symbols must be one character, or start with its separator.")
-            vocab = {token: index for index, token in enumerate(tokens)}
+            vocab = {token: index for index, token in enumerate([*tokens, *working])}
         self._tokenizer = Tokenizer(models.WordLevel(vocab, unk_token="<unk>"))
         if self._source.by_character and self._target.by_character:
             self._tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(r"[\s\S]"), "isolated")
         self._tokenizer.decoder = decoders.Fuse()
         special = {f"{name}_token": f"<{name}>" for name in ("pad", "unk", "bos", "eos")}
-        super().__init__(**settings, **(special | kwargs))
+        marks = {"extra_special_tokens": list(working)} if working else {}
+        super().__init__(**settings, **(special | marks | kwargs))
         self._switch_to_input_mode()
 
     def clean(self, text: str) -> str:
@@ -181,17 +187,32 @@ class MaskDecTokenizer(TokenizersBackend):
         pad = self.pad_token_id
         with _BACKEND_LOCK:
             tokens = [self._tokenizer.id_to_token(pad if token == -100 else token) or "" for token in ids]
-        skipped = {"", *(self.all_special_tokens if skip_special_tokens else ())}
-        return self._write([token for token in self._in_model_order(tokens) if token not in skipped])
+        if not skip_special_tokens:
+            return self._write(self._in_model_order([token for token in tokens if token]))
+        working, special = {"", *self.working}, set(self.all_special_tokens)
+        answer = self._in_model_order([token for token in tokens if token not in working])
+        return self._answer([token for token in answer if token not in special])
+
+    def decode_answer(self, ids: Sequence[int]) -> str:
+        """The answer alone. A generated <unk> or <bos> stays visible, so that a broken one cannot pass for right."""
+        ids = ids[: ids.index(self.eos_token_id)] if self.eos_token_id in ids else ids
+        dropped = {None, self.pad_token, *self.working}
+        with _BACKEND_LOCK:
+            tokens = [token for token in map(self._tokenizer.id_to_token, ids) if token not in dropped]
+        return self._answer(self._in_model_order(tokens))
+
+    def _answer(self, tokens: list[str]) -> str:
+        text = self._write(tokens)
+        return re.sub(r"(?<![0-9])0+(?=[0-9])", "", text) if self.drop_leading_zeros else text
 
     def _markers(self) -> set[str]:
         return {self.pad_token, self.bos_token, self.eos_token}
 
     def _in_model_order(self, tokens: list[str]) -> list[str]:
-        """Reversing twice restores the text, so this goes both ways. Padding, <bos> and <eos> stay in place."""
+        """Reversing twice restores the text, so this goes both ways. Markers and working stay in place."""
         if not self.reverse:
             return tokens
-        runs = itertools.groupby(tokens, self._markers().__contains__)
+        runs = itertools.groupby(tokens, {*self._markers(), *self.working}.__contains__)
         return [token for fixed, run in runs for token in (run if fixed else reversed(list(run)))]
 
     def _splitter(self, target: bool, special_tokens: bool) -> Callable[[str], list[str]]:

@@ -6,7 +6,7 @@ import torch
 from hypothesis import strategies as st
 from support import PAD
 
-from maskdec import Global, Pattern, Place, Segments, Strided, Window
+from maskdec import At, Count, Global, Place, Segments, Strided, Window
 
 small = st.integers(0, 3)
 tables = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=3, unique=True), min_size=1, max_size=3)
@@ -17,30 +17,45 @@ by_position = st.one_of(
     st.builds(Global, first=st.integers(1, 2), sees_all=st.booleans()),
     st.builds(Segments, st.none() | tables),
 )
-by_token = st.builds(Global, first=small, tokens=st.sampled_from([(10,), (0, 11)]), sees_all=st.booleans())
+by_token = st.builds(Global, first=small, tokens=st.sampled_from([(10,), (0, "=")]), sees_all=st.booleans())
+
+some_tokens = st.sampled_from([(), ("+",), (0, 1, 2), (3, "=")])
+forwards, any_way = (st.builds(Count, some_tokens, some_tokens, way) for way in (st.just(False), st.booleans()))
+counters = st.fixed_dictionaries({"row": forwards, "column": forwards, "rest": any_way})
 
 
-def composed(simple):
+def windows(queries, keys):
+    value = small | st.builds("{}{:+}".format, st.sampled_from(queries), st.integers(-2, 1))
+    targets = st.dictionaries(st.sampled_from(keys), value, min_size=1, max_size=2)
+    return st.builds(lambda targets, **widths: At(**targets, **widths), targets, before=small, after=st.integers(0, 1))
+
+
+def composed(queries, keys):
     def join(patterns):
         return st.builds(operator.and_, patterns, patterns) | st.builds(operator.or_, patterns, patterns)
 
-    return st.recursive(simple, join, max_leaves=4)
+    return st.recursive(st.one_of(windows(queries, keys), by_position, by_token), join, max_leaves=4)
 
 
-patterns, decoder_patterns = composed(by_position | by_token), composed(by_position)
+OF_STEPS = ["row", "column", "position"]
+OF_SOURCE = [*OF_STEPS, "rest", "place"]
+patterns, cross_patterns = composed(OF_SOURCE, OF_SOURCE), composed(OF_STEPS, OF_SOURCE)
+decoder_patterns = composed(OF_STEPS, OF_STEPS)
 architectures = st.fixed_dictionaries(
     {
+        "counters": counters,
         "encoder_pattern": st.none() | patterns,
         "decoder_pattern": st.none() | decoder_patterns,
-        "cross_pattern": st.none() | patterns,
-        "positions": st.sampled_from(["sinusoidal", "rotary", "none"]),
+        "cross_pattern": st.none() | cross_patterns,
+        "decoder_bias": st.none() | windows(OF_STEPS, OF_STEPS),
+        "positions": st.sampled_from(["sinusoidal", "rotary", "alibi", "learned", "none"]),
         "place_embeddings": st.sampled_from([0, 3]),
         "segment_token_id": st.sampled_from([None, 11]),
         "pre_norm": st.booleans(),
         "offset_bias": st.booleans(),
         "seed": st.integers(0, 99),
     }
-).filter(lambda chosen: not chosen["offset_bias"] or any(isinstance(value, Pattern) for value in chosen.values()))
+).filter(lambda chosen: not chosen["offset_bias"] or chosen["cross_pattern"] is not None)
 
 
 @st.composite

@@ -2,7 +2,7 @@
 
 import torch
 
-from maskdec import Global, MaskDecConfig, MaskDecForConditionalGeneration, Place, Window
+from maskdec import At, Count, Global, MaskDecConfig, MaskDecForConditionalGeneration, Place, Window
 
 PAD, UNK, BOS, EOS = 12, 13, 14, 15
 PLUS = Global(tokens=(10,), sees_all=False)
@@ -12,6 +12,15 @@ PLACE_MASKS = {
     "encoder_pattern": Place(before=0, after=0) | PLUS,
     "decoder_pattern": Window(before=1, after=0),
     "cross_pattern": Place(before=1, after=0) | PLUS,
+}
+# The decoder starts a new row with each 3 that it writes, and so moves its own masks.
+ROW_MASKS = {
+    "positions": "none",
+    "offset_bias": True,
+    "counters": {"row": Count("3"), "column": Count(since="3"), "rest": Count(from_end=True)},
+    "encoder_pattern": Place(before=0, after=0),
+    "decoder_pattern": At(column="column", row="row-1", after=1) | Global(first=1, sees_all=False),
+    "cross_pattern": At(place="column", before=1) | At(rest="row"),
 }
 
 

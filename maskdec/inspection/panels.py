@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from modeling_maskdec.bands import Pattern
+from modeling_maskdec.coordinates import Layout
 from modeling_maskdec.errors import MaskDecError
-from modeling_maskdec.layout import Layout
 from modeling_maskdec.masks import to_boolean
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 

@@ -13,10 +13,9 @@ from torch import Tensor
 from maskdec.inspection.modes import evaluating
 from modeling_maskdec.attention import AttentionSteps
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
+from modeling_maskdec.coordinates import ABSENT, Layout
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
-from modeling_maskdec.generation import answer_limit
-from modeling_maskdec.input_checks import checked_text, quoted, unfamiliarity
-from modeling_maskdec.layout import ABSENT, Layout
+from modeling_maskdec.input_checks import answer_limit, checked_text, quoted, unfamiliarity, working_rows
 from modeling_maskdec.pipeline_maskdec import decode_batch
 
 AttentionName = Literal["encoder", "decoder", "cross"]
@@ -72,7 +71,8 @@ def record(
 
     steps: dict[AttentionName, list[AttentionSteps]] = {attention: [] for attention in MODULE_NAMES}
     with evaluating(model), contextlib.ExitStack() as hooks:
-        limit = min([answer_limit(config, len(ids)), *_steps_covered(own_masks)])
+        rows = working_rows(config, tokenizer, *tokenizer.split_texts([text]))
+        limit = min([answer_limit(config, len(ids), rows), *_steps_covered(own_masks)])
         sequence = model.generate(**inputs, max_new_tokens=limit, check_inputs=False)
         sequence = getattr(sequence, "sequences", sequence)[:1]
         _check_size(config, source.shape[1], sequence.shape[1] - 1)
@@ -108,7 +108,7 @@ def token_names(tokenizer: Any, ids: list[int]) -> list[str]:
 
 
 def _axis(tokenizer: Any, ids: Tensor, layout: Layout) -> Axis:
-    places = [None if place == ABSENT else place for place in layout.place[0].tolist()]
+    places = [None if place == ABSENT else place for place in layout["place"][0].tolist()]
     return Axis(token_names(tokenizer, ids[0].tolist()), {"position": list(range(ids.shape[1])), "place": places})
 
 

@@ -18,7 +18,7 @@ from maskdec.training.passes import cut_into_passes
 from maskdec.training.processes import Processes
 from maskdec.training.recipe import TrainingSettings
 from maskdec.training.sharding import like, shard, whole
-from modeling_maskdec.kernels import keep_freed_memory
+from maskdec.training.tuning import tune_for_cpu
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 
 HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -38,7 +38,8 @@ class Learner:
         self, model: MaskDecForConditionalGeneration, settings: TrainingSettings, seed: int, processes: Processes
     ) -> None:
         self.settings, self.seed, self.processes = settings, seed, processes
-        keep_freed_memory()
+        if processes.device.type == "cpu" and not processes.sharded:
+            tune_for_cpu(model)
         self._model = model.to(processes.device).train()
         trained = shard(deepcopy(model), processes) if processes.sharded else model
         self.parallel = DistributedDataParallel(trained) if processes.count > 1 and not processes.sharded else trained

@@ -23,8 +23,9 @@ BOUND_TO_WEIGHTS = (
 def new_model(recipe: Recipe) -> tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]:
     recipe.data.require_at_most(recipe.model.max_source_length)
     tokenizer = recipe.data.tokenizer(recipe.tokenizer.reverse)
-    facts = {"vocab_size": len(tokenizer), "trained_task": recipe.data.record()} | recipe.data.model_facts()
-    config = MaskDecConfig(**facts, **asdict(recipe.model))
+    vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+    facts = {"vocabulary": vocabulary, "trained_task": recipe.data.record()} | recipe.data.model_facts()
+    config = MaskDecConfig(vocab_size=len(vocabulary), **facts, **asdict(recipe.model))
     torch.manual_seed(recipe.seed)
     return MaskDecForConditionalGeneration(config), tokenizer
 

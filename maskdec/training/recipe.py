@@ -22,8 +22,8 @@ from modeling_maskdec.errors import MaskDecError
 
 # The config's fields that the task, the tokenizer or transformers decide. So they do any whose name starts `trained_`.
 NOT_MODEL_SETTINGS = {
-    *("vocab_size", "pad_token_id", "unk_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"),
-    *("use_cache", "is_encoder_decoder", "tie_word_embeddings", "format_version"),
+    *("vocab_size", "vocabulary", "use_cache", "is_encoder_decoder", "tie_word_embeddings", "format_version"),
+    *("pad_token_id", "unk_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"),
 }
 
 

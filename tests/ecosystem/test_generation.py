@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 import torch
 from ecosystem.behaviour import ANSWERS, SUMS
-from support import BOS, EOS, PAD, PLACE_MASKS, tiny_model
+from support import BOS, EOS, PAD, PLACE_MASKS, ROW_MASKS, tiny_model
 from transformers import (
     DynamicCache,
     EncoderDecoderCache,
@@ -21,15 +21,17 @@ from transformers import (
 )
 
 from maskdec import Global, MaskDecError, MaskDecTokenizer, MaskDecWarning, Segments, Strided, Window
-from modeling_maskdec.caching import cache_field
+from modeling_maskdec.cache import cache_field
 
 pytestmark = pytest.mark.filterwarnings("error::maskdec.MaskDecWarning")
 
 SOURCES = MaskDecTokenizer()(["4827+395", "1+100"], padding=True, return_tensors="pt")
 IDS = SOURCES["input_ids"]
+ROW_MARKS = {"row": "Count([0, 2, 4, 6, 8])", "column": "Count(since=[0, 2, 4, 6, 8])"}  # so that rows are many
 MODELS = {
     "classic": {},
     "places": PLACE_MASKS | {"place_embeddings": 5},
+    "rows": ROW_MASKS | {"counters": ROW_MASKS["counters"] | ROW_MARKS},
     "rotary": {
         "positions": "rotary",
         "pre_norm": False,

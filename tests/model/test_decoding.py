@@ -5,12 +5,15 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import architectures, batches
-from support import EOS, PAD, PLACE_MASKS, tiny_model
+from support import EOS, PAD, PLACE_MASKS, ROW_MASKS, tiny_model
+from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModel, AutoTokenizer, GenerationMixin
 
-from maskdec import MaskDecTokenizer, MaskDecWarning, Window
-from modeling_maskdec import decoding, guessing, stepping
+from maskdec import MaskDecWarning
+from modeling_maskdec import cache, decoding, masker
+from modeling_maskdec.layers import DecoderLayer
 
+LOOPS = ["stepwise", "in_parallel"]
 limits = st.fixed_dictionaries({"min_new_tokens": st.sampled_from([0, 0, 3]), "max_new_tokens": st.integers(3, 30)})
 
 
@@ -20,9 +23,9 @@ def assert_fast_equals_stock(model, ids, **limits):
     assert fast.tolist() == GenerationMixin.generate(model, ids, use_cache=False, **limits).tolist()
 
 
-def lively_model(**architecture):
-    """Weights so large that tokens depend on the context, in double precision so that rounding breaks no tie."""
-    model = tiny_model(**architecture).double()
+def lively_model(dtype=torch.double, **architecture):
+    """Weights so large that tokens depend on the context. In double precision, rounding breaks no tie."""
+    model = tiny_model(**architecture).to(dtype)
     with torch.no_grad():
         for module in model.model.modules():
             if isinstance(module, torch.nn.Linear):
@@ -31,36 +34,73 @@ def lively_model(**architecture):
     return model
 
 
-@settings(max_examples=80)
-@given(architectures, batches(rows=6), limits, st.booleans())
-def test_stepping_gives_the_stock_loops_tokens(architecture, ids, limits, short_stretches):
-    thresholds = {"STRETCH": 4, "NARROW_SOURCES_FROM": 0} if short_stretches else {"STRETCH": 64}
-    with mock.patch.multiple(stepping, **thresholds), mock.patch.object(decoding, "ENCODER_ELEMENTS", 500):
-        assert_fast_equals_stock(lively_model(**architecture), ids, **limits)
+def only(loop):
+    return mock.patch.multiple(decoding.Greedy, **dict.fromkeys(LOOPS, getattr(decoding.Greedy, loop)))
 
 
-@settings(max_examples=80)
-@given(architectures, batches(longest=40), limits, st.integers(0, 2), st.sampled_from([1, 400, 1500, 10**9]))
-def test_parallel_decoding_gives_the_stock_loops_tokens_wherever_it_stops(architecture, ids, limits, before, budget):
-    cross = architecture["cross_pattern"]
-    patterns = {
-        "decoder_pattern": Window(before=before, after=0),
-        "cross_pattern": Window(before=1, after=1) if cross is None else cross,
-    }
-    with mock.patch.multiple(guessing, FEWEST_USEFUL_PASSES=0, MOST_KEYS=999, CHUNK=7, _budget=lambda *_: budget):
-        assert_fast_equals_stock(lively_model(**architecture | patterns), ids, **limits)
-
-
-@pytest.mark.parametrize("positions", ["sinusoidal", "rotary", "none"])
-@pytest.mark.parametrize("side", ["left", "right"])
-def test_parallel_decoding_alone_reaches_the_stock_loops_tokens(positions, side):
-    model = lively_model(**PLACE_MASKS | {"positions": positions})
-    ids = MaskDecTokenizer()(["31415926535+897", "27+1828182845904"], padding=True, padding_side=side).input_ids
+@pytest.mark.parametrize("loop", LOOPS)
+@settings(max_examples=40)
+@given(architectures, batches(rows=6, longest=30), limits, st.booleans(), st.sampled_from([torch.float, torch.double]))
+def test_each_loop_gives_the_stock_loops_tokens(loop, architecture, ids, limits, sparse, dtype):
+    thresholds = {"SEARCH_FROM_KEYS": 0, "SPARSE_FROM_PAIRS": 20} if sparse else {}
     with (
-        mock.patch.object(guessing, "_budget", return_value=10**9),
-        mock.patch.object(decoding, "Stepper", side_effect=AssertionError("stepped")),
+        only(loop),
+        mock.patch.multiple(masker, SPARSE_UP_TO_SHARE=torch.inf, **thresholds),
+        mock.patch.object(cache, "FORGET_EVERY", 1),
+        mock.patch.object(decoding, "ENCODER_ELEMENTS", 2000),
     ):
-        assert_fast_equals_stock(model, torch.tensor(ids), min_new_tokens=12, max_new_tokens=12)
+        assert_fast_equals_stock(lively_model(dtype, **architecture), ids, **limits)
+
+
+@settings(max_examples=25)
+@given(architectures, batches())
+def test_beams_are_the_same_under_a_cache_that_forgets(architecture, ids):
+    model, beams = lively_model(**architecture), {"num_beams": 3, "max_new_tokens": 12, "check_inputs": False}
+    with mock.patch.object(cache, "FORGET_EVERY", 1):
+        assert torch.equal(model.generate(ids, **beams), model.generate(ids, **beams, use_cache=False))
+
+
+@pytest.mark.parametrize("loop", LOOPS)
+@pytest.mark.parametrize("masks", [{}, PLACE_MASKS, ROW_MASKS], ids=["plain", "place", "rows"])
+def test_generate_follows_an_edited_layer(loop, masks):
+    model, ids, forward = (
+        lively_model(**masks, decoder_layers=1),
+        torch.tensor([[3, 1, 4, 10, 1, 5]]),
+        DecoderLayer.forward,
+    )
+    limits = {"min_new_tokens": 12, "max_new_tokens": 12}
+
+    def negated(*arguments):
+        hidden, *weights = forward(*arguments)
+        return -hidden, *weights
+
+    with only(loop):
+        before = model.generate(ids, **limits)
+        with mock.patch.object(DecoderLayer, "forward", negated):
+            assert not torch.equal(model.generate(ids, **limits), before)
+            assert_fast_equals_stock(model, ids, **limits)
+
+
+class FloatsWritten(TorchDispatchMode):
+    count = 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        if isinstance(result, torch.Tensor) and result.is_floating_point() and not function.is_view:
+            self.count += result.numel()
+        return result
+
+
+@pytest.mark.parametrize("settings", [{"num_beams": 2}, {"do_sample": True}], ids=str)
+def test_under_a_window_a_step_of_the_stock_loop_does_the_same_work_at_any_length(settings):
+    def work_of_late_steps(length, steps):
+        model, written, marks = tiny_model(**PLACE_MASKS, max_source_length=length), FloatsWritten(), []
+        model.lm_head.register_forward_hook(lambda *_: marks.append(written.count))
+        with written:
+            model.generate(torch.full((1, length), 7), min_new_tokens=steps, max_new_tokens=steps, **settings)
+        return marks[-1] - marks[-1 - cache.FORGET_EVERY]
+
+    assert work_of_late_steps(8000, 140) < 1.05 * work_of_late_steps(2000, 70)
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
@@ -68,10 +108,11 @@ def test_a_large_batch_that_drops_its_finished_rows(adder_folder, side):
     tokenizer, model = AutoTokenizer.from_pretrained(adder_folder), AutoModel.from_pretrained(adder_folder)
     problems = [f"{3 ** (row % 50)}+{row}" for row in range(150)]
     ids = tokenizer(problems, padding=True, padding_side=side, return_tensors="pt").input_ids
-    keep_rows = stepping.Stepper._keep_rows
-    with mock.patch.object(stepping.Stepper, "_keep_rows", autospec=True, side_effect=keep_rows) as drops:
-        assert_fast_equals_stock(model, ids, max_new_tokens=30)
-    assert drops.called
+    assert_fast_equals_stock(model, ids, max_new_tokens=30)
+    rows = []
+    model.lm_head.register_forward_hook(lambda _, __, logits: rows.append(len(logits)))
+    model.generate(ids, check_inputs=False)
+    assert rows[0] == 150 and rows[-1] < 20
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
@@ -83,7 +124,7 @@ def test_half_precision(adder_folder, dtype):
     assert tokenizer.decode(in_parallel[0], skip_special_tokens=True) == str(3**900 + 7**500)
 
 
-def test_hooks_and_other_settings_get_the_stock_loop():
+def test_hooks_and_other_settings_take_effect():
     model, ids = tiny_model(), torch.tensor([[1, 10, 2]])
     plain = model.generate(ids, max_new_tokens=6)
     first = plain[0, 1].item()
@@ -95,16 +136,21 @@ def test_hooks_and_other_settings_get_the_stock_loop():
 
 
 @pytest.mark.parametrize(
-    ("left", "right", "stepped"),
-    [("31415926" * 125, "27182818" * 125, False), ("9" * 1000, "1", False), ("5" * 1000, "4" * 1000, True)],
+    ("left", "right", "most_passes", "most_steps"),
+    [
+        ("31415926" * 125, "27182818" * 125, 10, 10_000),
+        ("9" * 1000, "1", 10, 10_000),
+        ("5" * 300, "4" * 300, 301, 9000),
+    ],
     ids=["ordinary", "one long carry", "slow to converge"],
 )
-def test_long_sums_take_a_few_passes_or_fall_back_to_stepping(adder_folder, left, right, stepped):
+def test_long_sums_take_a_few_passes_or_small_ones(adder_folder, left, right, most_passes, most_steps):
     tokenizer, model = AutoTokenizer.from_pretrained(adder_folder), AutoModel.from_pretrained(adder_folder)
-    with mock.patch.object(decoding, "Stepper", wraps=stepping.Stepper) as stepper:
-        sequences = model.generate(**tokenizer(f"{left}+{right}", return_tensors="pt"), check_inputs=False)
+    passes = []
+    model.lm_head.register_forward_hook(lambda _, __, logits: passes.append(logits.shape[1]))
+    sequences = model.generate(**tokenizer(f"{left}+{right}", return_tensors="pt"), check_inputs=False)
     assert tokenizer.decode(sequences[0], skip_special_tokens=True) == str(int(left) + int(right))
-    assert stepper.called == stepped
+    assert len(passes) <= most_passes and sum(passes) <= most_steps
 
 
 @pytest.mark.parametrize("use_cache", [True, False], ids=["fast", "stock"])

@@ -5,13 +5,12 @@ from support import PAD, tiny_model
 from maskdec import MaskDecError, create_causal_mask, create_cross_mask, create_pad_mask
 from modeling_maskdec import stacks
 from modeling_maskdec.attention import fast_attention, readable_attention
-from modeling_maskdec.masking import DenseMask
 
 SOURCE = torch.tensor([[1, 10, 1, 0, 0, 12, 12]])
 TARGET = torch.tensor([[14, 1, 0, 1, 15]])
 BACKENDS = {
     "readable": lambda query, key, value, mask: readable_attention(query, key, value, mask).output,
-    "sdpa": lambda query, key, value, mask: fast_attention(query, key, value, DenseMask(mask)),
+    "sdpa": lambda query, key, value, mask: fast_attention(query, key, value, mask, None),
 }
 
 

@@ -8,7 +8,7 @@ from torch.testing import assert_close
 from transformers import AutoModel, AutoModelForSeq2SeqLM
 
 from maskdec import Global, MaskDecConfig, MaskDecError, MaskDecForConditionalGeneration, Segments, Window
-from modeling_maskdec.caching import CACHE_FIELD
+from modeling_maskdec.cache import CACHE_FIELD
 
 SOURCE = torch.tensor([[1, 2, 10, 7, PAD, PAD], [9, 8, 7, 10, 4, 0]])
 STEPS = torch.tensor([[BOS, 1, 9, EOS, 3], [BOS, 1, 0, 2, 7]])
@@ -234,16 +234,21 @@ def test_a_source_past_the_limit_is_refused():
     [
         ({"d_model": 30}, "d_model must be a multiple of num_attention_heads"),
         ({"d_model": 12, "positions": "rotary"}, "multiple of 8 for rotary"),
-        ({"encoder_layers": 0}, "encoder_layers"),
+        ({"decoder_layers": 0}, "decoder_layers"),
         ({"ffn_dim": "64"}, "ffn_dim"),
         ({"dropout": 1}, "dropout"),
         ({"vocab_size": 12}, "pad_token_id must be below vocab_size"),
-        ({"positions": "learned"}, "one of sinusoidal"),
+        ({"positions": "absolute"}, "one of sinusoidal"),
         ({"pre_norm": "no"}, "true or false"),
         ({"offset_bias": True}, "no pattern"),
         ({"cross_pattern": "Windw(before=1, after=1)"}, "Cannot read the pattern"),
         ({"encoder_pattern": Global(tokens=(99,))}, "tokens of the vocabulary"),
-        ({"decoder_pattern": Global(tokens=(10,))}, "cache keeps no ids"),
+        ({"encoder_pattern": Global(tokens="-"), "vocab_size": 17}, "'-' is not in the vocabulary"),
+        ({"cross_pattern": "At(place='column')"}, "column, which `counters` does not declare"),
+        ({"cross_pattern": "At(place='rest')", "counters": {"rest": "Count(from_end=True)"}}, "cannot read rest"),
+        ({"counters": {"place": "Count()"}}, "place is taken"),
+        ({"encoder_bias": "Window(before=9999999, after=0)"}, "offsets"),
+        ({"trained_target_length": "9"}, "trained_target_length must be a whole number"),
     ],
 )
 def test_bad_settings(settings, cause):

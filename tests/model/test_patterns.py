@@ -4,20 +4,32 @@ import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from strategies import batches, patterns
-from support import PAD
+from strategies import batches, counters, cross_patterns, patterns
+from support import BOS, PAD
 from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
-from maskdec import Global, Layout, MaskDecError, Place, Segments, Strided, Window
+from maskdec import At, Count, Global, Layout, MaskDecError, Place, Segments, Strided, Window
 from modeling_maskdec.bands import Both, Either
-from modeling_maskdec.patterns import parse_pattern
+from modeling_maskdec.patterns import parse_counter, parse_pattern
 
 
-def naive_tokens(ids, segments, packed):
+def ids_of(tokens):
+    return [{"+": 10, "=": 11}.get(token, token) for token in tokens]
+
+
+def naive_count(count, others):
+    """`others` are the tokens on the counted side, nearest last."""
+    value = 0
+    for token in others:
+        value = 0 if token in ids_of(count.since) else value + (not count.tokens or token in ids_of(count.tokens))
+    return value
+
+
+def naive_tokens(ids, segments, packed, counters):
     """Each real token's coordinates, by walking along the row. None for padding."""
     tokens, position, run, previous = [], 0, 0, None
-    for token, segment in zip(ids, segments, strict=True):
+    for index, (token, segment) in enumerate(zip(ids, segments, strict=True)):
         if token == PAD:
             tokens.append(None)
             continue
@@ -25,7 +37,16 @@ def naive_tokens(ids, segments, packed):
             position = run = 0
         tokens.append(SimpleNamespace(id=token, position=position, place=run if token < 10 else None, segment=segment))
         position, run, previous = position + 1, run + 1 if token < 10 else 0, segment
+        for name, count in counters.items():
+            side = range(len(ids) - 1, index, -1) if count.from_end else range(index)
+            others = [ids[i] for i in side if ids[i] != PAD and (not packed or segments[i] == segment)]
+            setattr(tokens[-1], name, None if token in ids_of(count.since) else naive_count(count, others))
     return tokens
+
+
+def naive_is_at(target, query, key, before, after):
+    have, base = getattr(key, target.counter), getattr(query, target.follows) if target.follows else 0
+    return None not in (have, base) and -before <= have - base - target.shift <= after
 
 
 def naive_sees(pattern, query, key):
@@ -38,11 +59,14 @@ def naive_sees(pattern, query, key):
             return -pattern.before <= key.position - query.position <= pattern.after
         case Place():
             return None not in (query.place, key.place) and -pattern.before <= key.place - query.place <= pattern.after
+        case At(targets=[first, *others]):
+            in_window = naive_is_at(first, query, key, pattern.before, pattern.after)
+            return in_window and all(naive_is_at(other, query, key, 0, 0) for other in others)
         case Strided():
             return (query.position - key.position) % pattern.stride == 0
         case Global():
             sides = (key, query) if pattern.sees_all else (key,)
-            return any(side.position < pattern.first or side.id in pattern.tokens for side in sides)
+            return any(side.position < pattern.first or side.id in ids_of(pattern.tokens) for side in sides)
         case Segments(sees=None):
             return query.segment == key.segment
         case Segments():
@@ -50,13 +74,13 @@ def naive_sees(pattern, query, key):
 
 
 @settings(max_examples=300)
-@given(patterns, batches(), st.booleans(), st.booleans())
-def test_self_attention_masks_equal_a_double_loop(pattern, ids, packed, causal):
+@given(patterns, counters, batches(), st.booleans(), st.booleans())
+def test_self_attention_masks_equal_a_double_loop(pattern, counters, ids, packed, causal):
     segments = (ids == 11).cumsum(1)
-    mask = pattern.mask(Layout.of(ids, PAD, segment_ids=segments, packed=packed), causal=causal)
+    mask = pattern.mask(Layout.of(ids, PAD, segment_ids=segments, packed=packed, counters=counters), causal=causal)
     assert mask.dtype == torch.bool and mask.shape == (len(ids), 1, ids.shape[1], ids.shape[1])
     for row, grid in enumerate(mask[:, 0].tolist()):
-        tokens = naive_tokens(ids[row].tolist(), segments[row].tolist(), packed)
+        tokens = naive_tokens(ids[row].tolist(), segments[row].tolist(), packed, counters)
         for i, query in enumerate(tokens):
             if query is not None:
                 assert grid[i] == [
@@ -66,13 +90,17 @@ def test_self_attention_masks_equal_a_double_loop(pattern, ids, packed, causal):
 
 
 @settings(max_examples=150)
-@given(patterns, batches(), st.integers(1, 8))
-def test_cross_masks_equal_a_double_loop(pattern, ids, length):
-    steps = [SimpleNamespace(id=None, position=step, place=step, segment=0) for step in range(length)]
+@given(cross_patterns, counters, batches(), st.lists(st.integers(0, 11), max_size=8))
+def test_cross_masks_equal_a_double_loop(pattern, counters, ids, written):
+    fed, of_steps = [BOS, *written], {name: counters[name] for name in ("row", "column")}
+    steps = [SimpleNamespace(id=token, position=step, place=step, segment=0) for step, token in enumerate(fed)]
+    for step in steps:
+        vars(step).update({name: naive_count(count, written[: step.position]) for name, count in of_steps.items()})
     segments = (ids == 11).cumsum(1)
-    mask = pattern.mask(length, Layout.of(ids, PAD, segment_ids=segments))
+    source = Layout.of(ids, PAD, segment_ids=segments, counters=counters)
+    mask = pattern.mask(Layout.of_steps(torch.tensor([fed]), counters=of_steps), source)
     for row, grid in enumerate(mask[:, 0].tolist()):
-        keys = naive_tokens(ids[row].tolist(), segments[row].tolist(), packed=False)
+        keys = naive_tokens(ids[row].tolist(), segments[row].tolist(), False, counters)
         assert grid == [[key is not None and naive_sees(pattern, step, key) for key in keys] for step in steps]
 
 
@@ -114,6 +142,20 @@ def test_a_pattern_is_a_value_that_survives_as_text(pattern):
     assert copy == pattern and hash(copy) == hash(pattern)
 
 
+@given(counters)
+def test_a_counter_survives_as_text(counters):
+    assert parse_counter(repr(counters["rest"])) == counters["rest"]
+
+
+def test_tokens_can_be_spelled():
+    source = Layout.of(torch.tensor([[7, 16, 2]]), counters={"operand": Count("-")})
+    assert Global(tokens=["-"]).mask(1, source).flatten().tolist() == [False, True, False]
+    assert At(operand=1).mask(1, source).flatten().tolist() == [False, False, True]
+    assert parse_pattern("Global(tokens=['x'])", ["a", "x"]) == Global(tokens=[1])
+    with pytest.raises(MaskDecError, match="'x' is not in the vocabulary"):
+        Global(tokens=["x"]).mask(1, source)
+
+
 def test_patterns_refuse_and_or_and_changes():
     window = Window(before=1, after=1)
     with pytest.raises(TypeError, match="&"):
@@ -125,7 +167,10 @@ def test_patterns_refuse_and_or_and_changes():
 @pytest.mark.parametrize(
     ("text", "cause"),
     [
-        ("Window(3)", "argument"),
+        ("Window(1, 1)", r"Window\(before=1, after=0\)"),
+        ("At(before=1)", "one or two counters"),
+        ("At(row='row*2')", "a counter such as"),
+        (" | ".join(["Strided(2)"] * 1000), "more than 128 parts"),
         ("Window(before=-1, after=0)", "before takes whole numbers from 0"),
         ("Window(before=1.5, after=0)", "whole numbers"),
         ("Strided(0)", "from 1"),
@@ -136,6 +181,7 @@ def test_patterns_refuse_and_or_and_changes():
         ("Strided(len('ab'))", "Cannot read"),
         ("Strided(2", "never closed"),
     ],
+    ids=lambda text: text[:30],
 )
 def test_bad_pattern_text(text, cause):
     with pytest.raises(MaskDecError, match=cause):

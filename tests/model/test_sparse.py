@@ -4,16 +4,16 @@ import pytest
 import torch
 from hypothesis import given, settings
 from strategies import architectures, batches
-from support import PLACE_MASKS, tiny_model
+from support import PLACE_MASKS, ROW_MASKS, tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from maskdec import Global, Segments, Window
-from modeling_maskdec import masking
-from modeling_maskdec.caching import CACHE_FIELD
+from modeling_maskdec import masker, tiles
+from modeling_maskdec.cache import CACHE_FIELD
 
 
 def always_tiled():
-    return mock.patch.multiple(masking, SPARSE_FROM_PAIRS=0, SPARSE_FROM_QUERIES=0, SPARSE_UP_TO_SHARE=torch.inf)
+    return mock.patch.multiple(masker, SPARSE_FROM_PAIRS=0, SPARSE_UP_TO_SHARE=torch.inf)
 
 
 def logits_and_gradients(model, **inputs):
@@ -35,9 +35,9 @@ def test_sparse_equals_readable_in_outputs_and_gradients(architecture, ids, labe
 
 @given(architectures, batches(longest=70), batches(longest=40, rows=1))
 @torch.no_grad()
-def test_lists_of_keys_equal_the_readable_path(architecture, ids, steps):
+def test_a_tile_for_each_query_equals_the_readable_path(architecture, ids, steps):
     model, steps = tiny_model(encoder_layers=1, decoder_layers=1, **architecture).double(), steps.repeat(len(ids), 1)
-    with always_tiled(), mock.patch.object(masking, "OWN_KEYS_UP_TO", 999):
+    with always_tiled(), mock.patch.object(tiles, "FEW_KEYS", 999):
         listed = model(ids, decoder_input_ids=steps).logits
     torch.testing.assert_close(listed, model(ids, decoder_input_ids=steps, output_attentions=True).logits)
 
@@ -70,11 +70,12 @@ def everywhere(pattern):
     "masks",
     [
         PLACE_MASKS,
+        ROW_MASKS,
         everywhere(Window(before=8, after=8)),
         everywhere(Window(before=4, after=4) | Global(first=2)),
         everywhere(Segments() & Window(before=4, after=4)),
     ],
-    ids=["place", "window", "global", "packed window"],
+    ids=["place", "rows", "window", "global", "packed window"],
 )
 def test_the_model_goes_sparse_by_itself_and_no_tensor_grows_faster_than_the_length(masks):
     model = tiny_model(encoder_layers=1, decoder_layers=1, **masks)

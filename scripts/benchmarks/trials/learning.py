@@ -25,6 +25,7 @@ def until_goal(kind: str, recipe_name: str, overrides: dict[str, Any], goal: flo
     assert isinstance(corpus, ArithmeticCorpus)
     longest = max(corpus.longest_source, corpus.longest_target + 1)
     system = build(kind, Size.of(asdict(recipe.model)), longest, recipe.model.dropout, recipe.seed)
+    system.start_training()
     batches = training_batches(corpus, tokenizer, settings.batch_size, recipe.seed, settings.sorted_batches)
     validation = _inputs(Examples.encode(corpus.held_out("validation"), tokenizer, corpus))
     # The recipe gives Muon the linear maps under `model`, and AdamW the rest.

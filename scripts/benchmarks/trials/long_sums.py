@@ -12,7 +12,7 @@ from transformers import GenerationMixin
 
 from benchmarks.cases import Facts, Trial, require
 from maskdec.loading import load_model
-from modeling_maskdec import guessing
+from modeling_maskdec import decoding
 
 
 def plain(folder: Path, problem: str, answer: str) -> Trial:
@@ -21,7 +21,7 @@ def plain(folder: Path, problem: str, answer: str) -> Trial:
 
 def stepwise(folder: Path, problem: str, answer: str) -> Trial:
     """maskdec's fast loop, with parallel decoding switched off for this process."""
-    patch.object(guessing, "FEWEST_USEFUL_PASSES", sys.maxsize).start()
+    patch.object(decoding, "PARALLEL_FROM_LENGTH", sys.maxsize).start()
     return plain(folder, problem, answer)
 
 

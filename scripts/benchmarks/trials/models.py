@@ -13,6 +13,7 @@ from torch.nn import functional
 from benchmarks.cases import Size, Workload
 from maskdec import MaskDecConfig, MaskDecForConditionalGeneration
 from maskdec.training.batches import IGNORED
+from maskdec.training.tuning import tune_for_cpu
 
 DEFAULTS = MaskDecConfig()
 VOCABULARY, PAD, BOS, EOS = DEFAULTS.vocab_size, DEFAULTS.pad_token_id, DEFAULTS.bos_token_id, DEFAULTS.eos_token_id
@@ -38,6 +39,9 @@ class System(ABC):
         """How many tokens each row has before it ends."""
         return ((generated[:, 1:] == EOS).cumsum(1) == 0).sum(1).tolist()
 
+    def start_training(self) -> None:
+        self.network.train()
+
     def describe(self) -> dict[str, str]:
         return {"parameters": f"{sum(parameter.numel() for parameter in self.network.parameters()):,}"}
 
@@ -56,6 +60,9 @@ class MaskDec(System):
         )
         self.network = MaskDecForConditionalGeneration(config)
         self.body = self.network.model
+
+    def start_training(self) -> None:
+        tune_for_cpu(self.network.train())  # as `maskdec train` does
 
 
 class Bart(System):

@@ -9,7 +9,7 @@ from benchmarks.trials.models import build, longest_of, random_digits
 
 def one_step(kind: str, workload: Workload, dropout: float) -> Trial:
     system = build(kind, workload.size, longest_of(workload), dropout)
-    system.network.train()
+    system.start_training()
     optimizer = torch.optim.AdamW(system.network.parameters(), lr=1e-4, fused=True)
     sources = random_digits(workload.batch, workload.source_length)
     labels = random_digits(workload.batch, workload.target_length)

@@ -8,11 +8,13 @@ import torch
 from torch import Tensor
 from transformers import GenerationConfig, GenerationMixin
 
+from .cache import DecodingState, cache_field
 from .configuration_maskdec import MaskDecConfig
-from .decoding import decode_greedily, runs_unmodified
+from .decoding import decode_greedily
 from .errors import MaskDecError, MaskDecWarning
-from .input_checks import too_long
-from .stacks import check_source_shape, split_mask
+from .input_checks import answer_limit, too_long
+from .masks import split_mask
+from .stacks import check_source_shape
 
 Settings = dict[str, Any]
 
@@ -22,23 +24,26 @@ OWN_MASKS = ("encoder_self_attention_mask", "decoder_self_attention_mask", "cros
 TRAINER_MAX_LENGTH = 20  # Seq2SeqTrainer stores all of transformers' defaults as if somebody had chosen them
 
 # Fast decoding takes any value of the first settings, one number for each id, and only the default of the others.
-HANDLED = LIMITS | {"input_ids", "attention_mask", "segment_ids", "min_new_tokens"}
+SOURCE = {"input_ids", "attention_mask", "segment_ids"}
+HANDLED = LIMITS | SOURCE | {"min_new_tokens"}
 IGNORED = {"labels", "bos_token_id", "transformers_version"}
 TOKEN_IDS = {"decoder_start_token_id", "eos_token_id", "pad_token_id"}
-DEFAULTS = getattr(GenerationConfig, "_get_default_generation_params", dict)() | {
-    "use_cache": True,
-    "synced_gpus": False,
-    "output_attentions": False,
-    "output_hidden_states": False,
+# What transformers' greedy loop does unasked, or does not read.
+DEFAULTS = {
+    **dict.fromkeys(("do_sample", "early_stopping", "synced_gpus", "remove_invalid_values"), False),
+    **dict.fromkeys(("output_attentions", "output_hidden_states", "output_scores", "return_dict_in_generate"), False),
+    **dict.fromkeys(("use_cache", "num_beams", "num_beam_groups", "num_return_sequences", "length_penalty"), 1),
+    **dict.fromkeys(("temperature", "top_p", "typical_p", "repetition_penalty", "encoder_repetition_penalty"), 1),
+    **dict.fromkeys(("min_length", "no_repeat_ngram_size", "encoder_no_repeat_ngram_size", "diversity_penalty"), 0),
+    **{"epsilon_cutoff": 0, "eta_cutoff": 0, "top_k": 50, "assistant_lookbehind": 10, "target_lookbehind": 10},
+    **{"num_assistant_tokens": 20, "num_assistant_tokens_schedule": "constant", "assistant_confidence_threshold": 0.4},
 }
+# With any of these, transformers' loop keeps its own cache, which forgets no step.
+NEED_EVERY_STEP = {"cache", "past_key_values", "cache_implementation", "assistant_model", "prompt_lookup_num_tokens"}
+NEED_EVERY_STEP |= {"output_attentions", "decoder_segment_ids", "custom_generate", "is_assistant", *OWN_MASKS}
 
 
-def answer_limit(config: MaskDecConfig, source_length: int) -> int:
-    """How many tokens `generate()` allows when nobody sets a limit."""
-    return max(2 * source_length, config.trained_target_length or 0) + 64
-
-
-def length_limit(model: Any, asked: Settings, source_length: int) -> Settings:
+def length_limit(model: Any, asked: Settings, source: Tensor) -> Settings:
     """Both of `LIMITS`: as the caller set them, else as the model stores them, else following the source."""
     stored = _fields(model.generation_config)
     if stored.get("max_length") == TRAINER_MAX_LENGTH:
@@ -47,7 +52,15 @@ def length_limit(model: Any, asked: Settings, source_length: int) -> Settings:
         if any(settings.get(name) is not None for name in LIMITS):
             return {name: settings.get(name) for name in LIMITS}
     least = max((stored | asked).get(name) or 0 for name in ("min_length", "min_new_tokens"))
-    return {"max_length": None, "max_new_tokens": least + answer_limit(model.config, source_length)}
+    return {"max_length": None, "max_new_tokens": least + _longest_answer(model.config, source)}
+
+
+def _longest_answer(config: MaskDecConfig, source: Tensor) -> int:
+    if config.row_for_each_token_before is None or source.is_floating_point():
+        return answer_limit(config, source.shape[1])
+    real, mark = source != config.pad_token_id, config.tokens().index(config.row_for_each_token_before)
+    rows = (real & ((source == mark).cumsum(1) == 0)).sum(1)
+    return max(answer_limit(config, *sizes) for sizes in zip(real.sum(1).tolist(), rows.tolist(), strict=True))
 
 
 def is_cut(sequences: Tensor, eos_token_id: int | list[int] | Tensor) -> Tensor:
@@ -69,8 +82,8 @@ class MaskDecGenerationMixin(GenerationMixin):
         It warns of unknown tokens and of empty or unusually long sources, unless `check_inputs` is off, and of an
         answer that was cut by a limit that this call did not set.
         """
-        batch_size, source_length = self._take_source(inputs, kwargs)
-        _move_own_masks(kwargs, batch_size)
+        source = self._take_source(inputs, kwargs)
+        _move_own_masks(kwargs, len(source))
         if getattr(getattr(kwargs.get("streamer"), "tokenizer", None), "reverse", False):
             kwargs["streamer"] = _WholeAnswerStreamer(kwargs["streamer"])
         if check_inputs and kwargs.get("input_ids") is not None:
@@ -80,11 +93,15 @@ class MaskDecGenerationMixin(GenerationMixin):
         # What a passed config merely repeats of the stored one, Trainer's defaults above all, is not a choice.
         asked = {name: value for name, value in _fields(generation_config).items() if _differs(value, stored.get(name))}
         asked |= kwargs
-        limit = length_limit(self, asked, source_length)
+        limit = length_limit(self, asked, source)
         settings = _given(stored | asked | limit)
-        if not args and _is_plain_greedy(settings) and runs_unmodified(self):
+        # PEFT's prompts and prefixes enter through the method that it replaces, which only transformers' loop calls.
+        has_stock_inputs = "prepare_inputs_for_generation" not in vars(self)
+        if has_stock_inputs and not args and _is_plain_greedy(settings):
             output = self._generate_greedily(settings)
         else:
+            if has_stock_inputs and len(args) < 5 and _may_forget(self.config, settings):  # the fifth is an assistant
+                kwargs |= cache_field(DecodingState())
             output = super().generate(None, _impose(limit, generation_config, kwargs, stored), *args, **kwargs)
 
         ends_by_choice = _given(asked).keys() & OWN_ENDINGS or len(args) > 1  # the second is stopping_criteria
@@ -97,8 +114,8 @@ class MaskDecGenerationMixin(GenerationMixin):
         """Under a static cache transformers would build the decoder's mask, but the model builds its own."""
         return attention_mask
 
-    def _take_source(self, inputs: Tensor | None, kwargs: Settings) -> tuple[int, int]:
-        """Check the source, leave it in `kwargs` in a form that transformers takes, and return its shape."""
+    def _take_source(self, inputs: Tensor | None, kwargs: Settings) -> Tensor:
+        """Check the source, leave it in `kwargs` in a form that transformers takes, and return it."""
         if inputs is not None and kwargs.setdefault("input_ids", inputs) is not inputs:
             raise MaskDecError("Pass the source as inputs or as input_ids, not as both.")
         if kwargs.get("input_ids") is not None and kwargs.get("inputs_embeds") is not None:
@@ -109,16 +126,14 @@ class MaskDecGenerationMixin(GenerationMixin):
         for source in (kwargs.get("input_ids"), kwargs.get("inputs_embeds"), None if encoded is None else encoded[0]):
             if source is not None:
                 check_source_shape(self.config, source)
-                return source.shape[0], source.shape[1]
+                return source
         raise MaskDecError("Pass input_ids, inputs_embeds or encoder_outputs.")
 
     def _generate_greedily(self, settings: Settings) -> Tensor:
         with torch.inference_mode():
             sequences = decode_greedily(
                 self,
-                settings["input_ids"],
-                settings.get("attention_mask"),
-                settings.get("segment_ids"),
+                {name: settings[name] for name in SOURCE & settings.keys()},
                 start=settings["decoder_start_token_id"],
                 eos=settings["eos_token_id"],
                 pad=settings["pad_token_id"],
@@ -205,6 +220,12 @@ def _is_plain_greedy(settings: Settings) -> bool:
         and settings["input_ids"].numel() > 0
         and _most_new_tokens(settings) > 0
     )
+
+
+def _may_forget(config: MaskDecConfig, settings: Settings) -> bool:
+    has_patterns = config.decoder_pattern is not None or config.cross_pattern is not None
+    needs = [name for name in NEED_EVERY_STEP & settings.keys() if settings[name] is not False]
+    return has_patterns and not needs and settings.get("use_cache", config.use_cache)
 
 
 def _warn_if_cut(sequences: Tensor, eos_token_id: int | list[int]) -> None:
