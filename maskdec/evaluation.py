@@ -58,7 +58,7 @@ def evaluate(
 
     A source with several targets counts once, against the target that is nearest to its answer.
     """
-    was_training, is_calibrated = model.training, getattr(model.config, "trained_temperature", None) is not None
+    was_training, is_calibrated = model.training, model.config.trained_temperature is not None
     try:
         return evaluate_answerer(model_answerer(model.eval(), tokenizer, return_scores=is_calibrated), pairs)
     finally:

@@ -1,14 +1,17 @@
 """Why a text cannot be answered, or why its answer may be wrong. It needs no torch or transformers."""
 
+import ast
 import re
 import textwrap
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from .errors import MaskDecError
 from .spelling import TAGS_START
 
+ALWAYS_AFFORDABLE = 4096  # tokens, even under full attention
+MOST_MARK_PAIRS = 2**22
 PROBLEM = re.compile(r"([0-9]+)([^0-9])([0-9]+)")
 
 
@@ -26,6 +29,7 @@ def checked_text(config: Any, tokenizer: Any, text: object) -> str:
     if not tokens:
         raise MaskDecError("The input is empty.")
     _check_length(config, text, len(tokens), "symbols")
+    _check_cost(config, tokenizer, text, tokens)
     answer_limit(config, len(tokens), working_rows(config, tokenizer, tokens))
     # A sum with a stray character has no answer. A word with a rare letter still has a likely one, and gets a warning.
     if tokenizer.arithmetic and (unseen := tokenizer.unseen(tokens)):
@@ -47,6 +51,28 @@ def working_rows(config: Any, tokenizer: Any, tokens: list[str]) -> int:
     """How many rows of working a source takes, given its tokens in written order."""
     mark, ordered = config.row_for_each_token_before, tokens[::-1] if tokenizer.reverse else tokens
     return 0 if mark is None else [*ordered, mark].index(mark)
+
+
+def _check_cost(config: Any, tokenizer: Any, text: str, tokens: list[str]) -> None:
+    """A window gains keys with each mark that restarts its counter, and a global token is a key for every query."""
+    if len(tokens) <= ALWAYS_AFFORDABLE:
+        return
+    patterns, counters = [config.encoder_pattern or "", config.cross_pattern or ""], (config.counters or {}).values()
+    listed, ids = _arguments("tokens", patterns) | _arguments("since", counters), tokenizer.get_vocab()
+    reads_places = "place" in "".join(patterns).lower()  # which start again after any other token than a digit
+    marks = sum(one in listed or ids.get(one) in listed or (reads_places and not one.isdigit()) for one in tokens)
+    if marks * len(tokens) > MOST_MARK_PAIRS:
+        raise MaskDecError(
+            f"The input {quoted(text)} is too costly: it has {len(tokens):,} symbols and {marks:,} operators or other "
+            f"marks, and the limit for the two multiplied is {MOST_MARK_PAIRS:,}."
+        )
+
+
+def _arguments(keyword: str, calls: Iterable[str]) -> set[object]:
+    """The values that the text of patterns or counters lists under a keyword."""
+    nodes = [node for text in calls for node in ast.walk(ast.parse(text.strip()))]
+    lists = [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == keyword]
+    return {node.value for one in lists for node in ast.walk(one) if isinstance(node, ast.Constant)}
 
 
 def _check_length(config: Any, text: str, length: int, unit: str) -> None:

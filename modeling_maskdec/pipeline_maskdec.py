@@ -97,7 +97,7 @@ def _run(
     count, scores = len(tokens) // len(rows), [None] * len(tokens)
     if scored:
         logits = answer_logits(model, input_ids.repeat_interleave(count, dim=0), tokens)
-        temperature = getattr(model.config, "trained_temperature", None) or 1.0
+        temperature = model.config.trained_temperature or 1.0
         scores = sequence_scores(logits / temperature, tokens, tokenizer.eos_token_id).tolist()
     outputs = list(map(Output, tokens.tolist(), scores))
     return [outputs[start : start + count] for start in range(0, len(outputs), count)]
