@@ -44,12 +44,12 @@ class FileFormat:
             "a".encode(self.encoding)
         except (LookupError, ValueError):
             raise MaskDecError(
-                f"--data.encoding {self.encoding!r} is not a known encoding, such as utf-8, utf-16 or cp1252"
+                f"--data.encoding {self.encoding!r:.60} is not a known encoding, such as utf-8, utf-16 or cp1252"
             ) from None
         if self.skip_rows < 0:
             raise MaskDecError(f"--data.skip_rows must be 0 or more, not {self.skip_rows}")
         if self.format not in (None, "lexicon", "table"):
-            raise MaskDecError(f"--data.format must be lexicon or table, not {self.format!r}")
+            raise MaskDecError(f"--data.format must be lexicon or table, not {self.format!r:.60}")
 
     def chosen_columns(self) -> dict[str, str | int]:
         """The columns that were given, by role. Text that spells a number is that number."""

@@ -1,6 +1,6 @@
 """The model's settings, as `config.json` stores them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -9,6 +9,7 @@ from transformers import PreTrainedConfig
 from .bands import Pattern
 from .coordinates import BUILT_IN, Count
 from .errors import MaskDecError
+from .input_checks import is_rule
 from .patterns import Segments, Strided, parse_counter, parse_pattern
 from .spelling import DEFAULT_VOCABULARY, FIXED_TOKENS
 
@@ -17,6 +18,7 @@ FORMAT_VERSION = 2
 SIDES = {"encoder": ("source", "source"), "decoder": ("steps", "steps"), "cross": ("steps", "source")}
 PATTERN_FIELDS = tuple(f"{attention}_{kind}" for kind in ("pattern", "bias") for attention in SIDES)
 MOST_OFFSETS = 2**20
+COMPLETIONS: list[Callable[[Any], None]] = []  # with which a package fills in fields that follow from its tasks
 
 Width = Annotated[int, range(1, 2**16 + 1)]
 Length = Annotated[int, range(1, 2**28 + 1)]
@@ -61,6 +63,7 @@ class MaskDecConfig(PreTrainedConfig):
     trained_source_length: Annotated[int, range(2**28 + 1)] | None = None
     trained_target_length: Annotated[int, range(2**28 + 1)] | None = None
     trained_operands: dict[str, list[int]] | None = None
+    trained_warnings: list[dict[str, Any]] | None = None
     trained_columns: dict[str, str | int] | None = None
     trained_temperature: float | None = None
     trained_task: dict[str, Any] | None = None
@@ -79,6 +82,8 @@ class MaskDecConfig(PreTrainedConfig):
         kwargs.pop("transformers_weights", None)  # it can point from_pretrained at a pickle
         super().__post_init__(**kwargs)
         self.validate()
+        for complete in COMPLETIONS:
+            complete(self)
         self.format_version = FORMAT_VERSION  # version 2 only added fields
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -95,7 +100,7 @@ class MaskDecConfig(PreTrainedConfig):
 
     def pattern(self, field: str) -> Pattern | None:
         text = getattr(self, field)
-        return None if text is None else parse_pattern(text, self.tokens())
+        return None if text is None else self._parsed(field, parse_pattern, text)
 
     def bias(self, attention: str) -> Pattern | None:
         """The pattern whose offsets have learned biases. All the keys outside a bias setting share the first."""
@@ -133,6 +138,8 @@ class MaskDecConfig(PreTrainedConfig):
         self._require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
         temperature = self.trained_temperature
         self._require("trained_temperature", temperature is None or 0 < temperature < 1e6, "above 0, or null")
+        rules = self.trained_warnings or ()
+        self._require("trained_warnings", all(map(is_rule, rules)), "rules with a `search` and a `warning`")
         heads = self.num_attention_heads
         self._require("d_model", self.d_model % heads == 0, f"a multiple of num_attention_heads ({heads})")
         pair = {"sinusoidal": 2, "rotary": 2 * heads}.get(self.positions, 1)
@@ -144,7 +151,7 @@ class MaskDecConfig(PreTrainedConfig):
         self._validate_patterns()
 
     def _validate_patterns(self) -> None:
-        counters = {name: parse_counter(text, self.tokens()) for name, text in (self.counters or {}).items()}
+        counters = {name: self._parsed("counters", parse_counter, text) for name, text in (self.counters or {}).items()}
         for name in counters.keys() & {*BUILT_IN, "before", "after"}:
             raise MaskDecError(f"counters: the name {name} is taken. Choose another.")
         for name in ("counters", *PATTERN_FIELDS):
@@ -160,6 +167,12 @@ class MaskDecConfig(PreTrainedConfig):
         for attention in SIDES:
             if (bias := self.bias(attention)) is not None and bias.offset_count() > MOST_OFFSETS:
                 raise MaskDecError(f"The {attention} bias has more than {MOST_OFFSETS:,} offsets.")
+
+    def _parsed(self, field: str, parse: Callable[[str, Sequence[str]], Any], text: str) -> Any:
+        try:
+            return parse(text, self.tokens())
+        except MaskDecError as error:
+            raise MaskDecError(f"{field}: {error}") from None
 
     def _require(self, name: str, holds: bool, expectation: str) -> None:
         if not holds:

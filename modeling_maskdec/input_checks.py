@@ -12,7 +12,6 @@ from .spelling import TAGS_START
 
 ALWAYS_AFFORDABLE = 4096  # tokens, even under full attention
 MOST_MARK_PAIRS = 2**22
-PROBLEM = re.compile(r"([0-9]+)([^0-9])([0-9]+)")
 
 
 def quoted(text: str) -> str:
@@ -103,17 +102,19 @@ def unfamiliarity(config: Any, tokenizer: Any, text: str) -> str | None:
         return f"has a symbol that no source had in training: {named(unseen)}"
     if tokenizer.feature_separator is not None and TAGS_START not in text:
         return "has no tags, which this model expects after a tab"
-    if (reason := too_long(config, len(tokens))) or not config.trained_operands:
-        return reason
-    problem = PROBLEM.fullmatch(text)
-    if problem is None or problem[2] not in config.trained_operands:
-        return f"is not of a form seen in training ({', '.join(f'a{sign}b' for sign in config.trained_operands)})"
-    fewest, most = config.trained_operands[problem[2]]
-    for operand in (problem[1], problem[3]):
-        if len(operand) > 1 and operand.startswith("0"):
-            return "has an operand with a leading zero, unlike any seen in training"
-        if len(operand) < fewest:
-            return f"has an operand shorter than any seen in training ({fewest} digits)"
-        if len(operand) > most and config.warn_on_long_input:
-            return f"has an operand longer than any seen in training ({len(operand):,} digits against {most})"
+    return too_long(config, len(tokens)) or _task_warning(config, text)
+
+
+def _task_warning(config: Any, text: str) -> str | None:
+    """From the first of the task's rules whose regular expression is found in the text."""
+    for rule in config.trained_warnings or ():
+        if (config.warn_on_long_input or not rule.get("long_input")) and (found := re.search(rule["search"], text)):
+            return rule["warning"].replace("{length}", f"{len(found[0]):,}")
     return None
+
+
+def is_rule(rule: dict[str, Any]) -> bool:
+    try:
+        return isinstance(re.compile(rule["search"]).pattern, str) and isinstance(rule["warning"], str)
+    except (KeyError, TypeError, OverflowError, RecursionError, re.error):
+        return False

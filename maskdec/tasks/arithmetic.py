@@ -149,6 +149,11 @@ class ArithmeticCorpus(Task):
     def trained_length(self) -> int:
         return self.max_digits
 
+    def mask_advice(self) -> str:
+        recipes = {"+": "long-addition", "-": "long-subtraction", "*": "long-multiplication"}
+        fitting = recipes[self.operators[0]] if len(set(self.operators)) == 1 else "arithmetic"
+        return f"The recipe {fitting} has masks and data that fit each other."
+
     def to_datasets(self) -> "DatasetDict | IterableDatasetDict":
         """The three splits, with text columns `source` and `target`. They are iterable if `train_size` is None."""
         import datasets  # a second of imports that training does not need

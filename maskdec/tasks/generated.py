@@ -13,6 +13,7 @@ from maskdec.data.pairs import Pair
 from maskdec.tasks.task import Task
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import named, quoted
+from modeling_maskdec.spelling import FIXED_TOKENS
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 SAMPLE_ROWS = 4096  # the vocabulary and the trained lengths are read from this many training rows
@@ -71,14 +72,11 @@ class GeneratedTask(Task):
 
     def tokenizer(self, reverse: bool) -> MaskDecTokenizer:
         sources, targets = (sorted(self._symbols(target)) for target in (False, True))
-        tokenizer = self._tokenizer(
-            symbols=[*sources, *targets], reverse=reverse, source_symbols=sources, target_symbols=targets
-        )
         working = sorted({token for example in self._sample for token in example.working})
-        if taken := [token for token in working if token in tokenizer.all_special_tokens]:
+        if taken := [token for token in working if token in FIXED_TOKENS]:
             raise MaskDecError(f"the working cannot use the name {taken[0].strip('<>')}, which the tokenizer needs")
-        tokenizer.add_special_tokens({"extra_special_tokens": working})
-        return tokenizer
+        seen = {"source_symbols": sources, "target_symbols": targets}
+        return self._tokenizer(symbols=[*sources, *targets], reverse=reverse, working=working, **seen)
 
     def target_ids(self, pairs: Sequence[Any], tokenizer: MaskDecTokenizer) -> list[list[int]]:
         self._warn_of_new_symbols(pairs, tokenizer)

@@ -1,14 +1,17 @@
 """A user's own pairs as a corpus: its splits, and the tokenizer that follows from them."""
 
+import math
 import re
 import unicodedata
 import warnings
 from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain
 from random import Random
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 from zlib import crc32
 
 from maskdec.data.pairs import FileFormat, Pair, split_names
@@ -23,6 +26,8 @@ from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 SPLIT_NAMES = {"train": ("train",), "validation": ("validation", "valid", "dev"), "test": ("test",)}
 MOST_SPLIT_OFF = 1000  # more validation sources would slow a run without changing its choice
+FEWEST_TO_SPLIT = 200  # for a saved model, fewer pairs than this are corrections
+OLD_ROWS_FOR_A_NEW_ONE = 9  # at most: new pairs are repeated until they are a tenth of a mix
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -30,11 +35,15 @@ class PairCorpus(FileFormat, Task):
     """Pairs from files, a `datasets` folder, the Hub or a `Dataset`. docs/pairs.md describes each field."""
 
     name = "pairs"
-    private = ("train", "validation", "test")
+    private = ("train", "validation", "test", "mix")
+    # The fields that a run takes over from the model that it starts from: from its tokenizer, or else its record.
+    spelling: ClassVar[tuple[str, ...]] = ("source_separator", "target_separator", "feature_separator", "normalization")
 
     train: Any = None
     validation: Any = None
     test: Any = None
+    mix: Any = None
+    corrections: bool | None = None
     validation_share: float = 0.1
     source_separator: str | None = None
     target_separator: str | None = None
@@ -55,6 +64,17 @@ class PairCorpus(FileFormat, Task):
     @property
     def train_size(self) -> int:
         return len(self._splits["train"])
+
+    @property
+    def given(self) -> list[Pair]:
+        """The pairs in `train`, before any are held out or mixed in."""
+        return self._as_read["train"]
+
+    def look_like_corrections(self) -> bool:
+        return len(self.given) < FEWEST_TO_SPLIT if self.corrections is None else self.corrections
+
+    def must_learn(self) -> list[Pair]:
+        return self.given if self.corrections else []
 
     def training_rows(self, start: int, stop: int) -> list[Pair]:
         return self._splits["train"][start:stop]
@@ -77,7 +97,7 @@ class PairCorpus(FileFormat, Task):
             source_symbols=sources,
             target_symbols=targets,
         )
-        for split in "validation", "test":
+        for split in () if self.corrections else ("validation", "test"):  # the saved model has more symbols
             for side, texts in enumerate(zip(*self._splits[split], strict=True)):
                 if unseen := count_unseen(tokenizer, texts, target=bool(side)):
                     symbols = named([symbol for symbol, _ in unseen.most_common()])
@@ -112,12 +132,24 @@ class PairCorpus(FileFormat, Task):
 
     @cached_property
     def _splits(self) -> dict[str, list[Pair]]:
-        splits = self._as_read
+        splits = self._as_read | {"mix": self._old_pairs()}
         if self._holds_sums:
             clean = MaskDecTokenizer().clean
             splits = {name: [Pair(*map(clean, pair)) for pair in pairs] for name, pairs in splits.items()}
+        old = splits.pop("mix")
+        if self.corrections and not old:
+            _warn(
+                "with corrections alone, a model forgets some of what it knew: add its old pairs with --data.mix FILE"
+            )
+            return splits | {"validation": splits["validation"] or splits["train"]}
+        if not splits["validation"] and self.corrections:
+            parts = self._split_off(old)
+            old, splits["validation"] = parts["train"], self._not_among(parts["validation"], splits["train"])
         if not splits["validation"]:
-            splits = splits | self._split_off(splits["train"])
+            splits |= self._split_off(splits["train"])
+        if old := self._not_among(old, splits["train"] + splits["validation"]):
+            repeats = math.ceil(len(old) / (OLD_ROWS_FOR_A_NEW_ONE * len(splits["train"])))
+            splits["train"] = splits["train"] * repeats + old
         trained = set(self._source_keys(splits["train"]))
         for split in "validation", "test":
             keys = self._source_keys(splits[split])
@@ -128,6 +160,17 @@ class PairCorpus(FileFormat, Task):
                 )
         return splits
 
+    def _old_pairs(self) -> list[Pair]:
+        if self.mix is None:
+            return []
+        with _naming("mix"):
+            return read_and_describe(self.mix, "train" if split_names(self.mix) else None, self).pairs
+
+    def _not_among(self, pairs: list[Pair], others: list[Pair]) -> list[Pair]:
+        """By source, so that a new answer takes the place of all the old ones."""
+        taken = set(self._source_keys(others)) if pairs else set()
+        return [pair for pair, key in zip(pairs, self._source_keys(pairs), strict=True) if key not in taken]
+
     @cached_property
     def _as_read(self) -> dict[str, list[Pair]]:
         return {split: self._readings[split].pairs if split in self._readings else [] for split in SPLIT_NAMES}
@@ -135,16 +178,18 @@ class PairCorpus(FileFormat, Task):
     @cached_property
     def _readings(self) -> dict[str, Reading]:
         """A dataset given as `train` brings its own validation and test splits, unless others are named."""
-        readings, own = {}, split_names(self.train)
+        with _naming("train"):
+            readings, own = {}, split_names(self.train)
         for split, names in SPLIT_NAMES.items():
             data = getattr(self, split)
-            offered = own if data is None or split == "train" else split_names(data)
-            name = next((name for name in names if name in offered), None)
-            if data is not None:
-                name = name or (split if len(offered) > 1 else next(iter(offered), None))
-                readings[split] = read_and_describe(data, name, self)
-            elif name is not None:
-                readings[split] = read_and_describe(self.train, name, self)
+            with _naming("train" if data is None else split):
+                offered = own if data is None or split == "train" else split_names(data)
+                name = next((name for name in names if name in offered), None)
+                if data is not None:
+                    name = name or (split if len(offered) > 1 else next(iter(offered), None))
+                    readings[split] = read_and_describe(data, name, self)
+                elif name is not None:
+                    readings[split] = read_and_describe(self.train, name, self)
         return readings
 
     @cached_property
@@ -202,6 +247,14 @@ class PairCorpus(FileFormat, Task):
             normalization=self.normalization,
             **self._separators | settings,
         )
+
+
+@contextmanager
+def _naming(field: str) -> Iterator[None]:
+    try:
+        yield
+    except MaskDecError as error:
+        raise MaskDecError(f"data.{field}: {error}") from None
 
 
 def _warn(message: str) -> None:

@@ -64,6 +64,14 @@ class Task(ABC):
         """The greatest length in training, in the unit of `pairs_of_length`."""
         return None
 
+    def must_learn(self) -> list[Pair]:
+        """Training pairs that the user expects the finished model to get right, each and every one."""
+        return []
+
+    def mask_advice(self) -> str:
+        """What to do about masks that cannot fit this task."""
+        return "Widen the patterns, or take the model section of the pairs recipe, which hides nothing."
+
     def checksum(self) -> int:
         """Changes when data that the fields only point to does, so that a run cannot resume on other data."""
         return 0

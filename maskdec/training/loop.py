@@ -5,6 +5,7 @@ import math
 import signal
 import sys
 import time
+import warnings
 from contextlib import closing
 from dataclasses import replace
 from os import PathLike
@@ -16,18 +17,21 @@ import torch
 from tqdm import tqdm
 
 from maskdec.evaluation import evaluate, group_by_source
+from maskdec.loading import load_model
 from maskdec.training.batches import Examples, training_batches
 from maskdec.training.calibration import calibrate, has_both_kinds
 from maskdec.training.checkpoints import Progress, TrainingState, read_checkpoint
 from maskdec.training.folder import RunFolder
 from maskdec.training.learner import Learner
+from maskdec.training.mask_checks import check_masks
 from maskdec.training.metrics import MetricsLog, check_trackers, dispensable, plot_learning_curves
-from maskdec.training.models import copy_saved_weights, new_model, save_model
+from maskdec.training.models import ModelAndTokenizer, new_model, save_model
 from maskdec.training.passes import require_rows_to_fit
 from maskdec.training.processes import Processes, deferred_signals
 from maskdec.training.recipe import Recipe, load_recipe
 from maskdec.training.validation import validate
-from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.errors import MaskDecError, MaskDecWarning
+from modeling_maskdec.input_checks import quoted
 
 RESULTS_FORMAT_VERSION = 1
 
@@ -54,7 +58,7 @@ def train(
     with processes.explaining_failures(), closing(folder):
         if resume and processes.on_main(folder.predates_max_tokens):  # other passes would give other weights
             recipe = replace(recipe, training=replace(recipe.training, max_tokens=None))
-        run = Run(recipe, folder, processes)
+        run = Run(recipe, folder, processes, resume)
         if results := run.begin(resume, overwrite):
             return results
         with closing(run.log):
@@ -65,10 +69,10 @@ def train(
 class Run:
     """Every process runs all of this in step; only the main one reads and writes the folder."""
 
-    def __init__(self, recipe: Recipe, folder: RunFolder, processes: Processes) -> None:
+    def __init__(self, recipe: Recipe, folder: RunFolder, processes: Processes, resume: bool = False) -> None:
         self.started = time.monotonic()
         self.recipe, self.settings, self.folder, self.processes = recipe, recipe.training, folder, processes
-        self.model, self.tokenizer = new_model(recipe)
+        self.model, self.tokenizer = new_model(recipe, processes.on_main(lambda: self._saved_model(resume)))
         self.batches = training_batches(
             recipe.data, self.tokenizer, self.settings.batch_size, recipe.seed, self.settings.sorted_batches
         )
@@ -76,6 +80,7 @@ class Run:
         self.validation_groups = group_by_source(self.tokenizer, recipe.data.held_out("validation"))
         for split, examples in ("training", self.batches.examples), ("validation", self.validation_examples):
             require_rows_to_fit(examples, split, self.tokenizer, self.settings.max_tokens)
+        processes.on_main(lambda: check_masks(self.model, self.tokenizer, self.batches.examples, recipe.data))
         self.test_pairs = recipe.data.held_out("test")
         self.log = MetricsLog(folder)
         self.progress = Progress(data_checksum=recipe.data.checksum())
@@ -84,9 +89,6 @@ class Run:
     def begin(self, resume: bool, overwrite: bool) -> dict[str, Any] | None:
         """Claim the folder and pick up where it left off. Returns the results if the run had finished."""
         on_main, settings = self.processes.on_main, self.settings
-        # A bad start_from is refused before the folder is touched, and a resumed run no longer needs it.
-        if settings.start_from and not (resume and on_main(self.folder.has_weights)):
-            copy_saved_weights(settings.start_from, self.model, self.tokenizer)
         self.learner = Learner(self.model, settings, self.recipe.seed, self.processes)
         self.learner.warm_up(self.batches[0])
         on_main(lambda: self.folder.claim(self.recipe, resume, overwrite))
@@ -147,6 +149,9 @@ class Run:
             with dispensable("plot the learning curves"), self.folder.staging("the plot") as staged:
                 plot_learning_curves(self.folder.log_file, self.progress.best_step, staged / self.folder.plot_file.name)
                 self.folder.publish(staged)
+            if self.recipe.data.must_learn():
+                with dispensable("score the corrections"):
+                    self._check_corrections()
             test = None
             if self.test_pairs:
                 with dispensable("score the test split"):
@@ -168,6 +173,22 @@ class Run:
         # Gloo's threads free the last broadcast's tensors, and abort a process whose Python is exiting by then.
         self.processes.wait_for_everyone()
         return results
+
+    def _saved_model(self, resume: bool) -> ModelAndTokenizer | None:
+        """The model in `start_from`. A resumed run no longer needs it, since its own files have the vocabulary."""
+        if not self.settings.start_from:
+            return None
+        if resume and self.folder.has_weights():
+            return load_model(self.folder.latest_checkpoint() or self.folder.path)
+        return load_model(self.settings.start_from)
+
+    def _check_corrections(self) -> None:
+        outcomes = evaluate(self.model.eval(), self.tokenizer, self.recipe.data.must_learn()).outcomes
+        if wrong := [outcome.source for outcome in outcomes if not outcome.correct]:
+            message = f"{len(wrong)} of the {len(outcomes)} corrections are still wrong, such as {quoted(wrong[0])}"
+            warnings.warn(f"{message}; raise training.steps", MaskDecWarning, stacklevel=2)
+        else:
+            self._say(f"All {len(outcomes)} corrections are learned.")
 
     def _calibrate(self) -> dict[str, float] | None:
         scores = self.progress.best_validation

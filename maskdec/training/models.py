@@ -1,56 +1,62 @@
 """The model that a run starts with: random, or taken from a saved one."""
 
+from copy import copy
 from dataclasses import asdict
 from pathlib import Path
 
+import psutil
 import torch
 from transformers.utils import logging
 
-from maskdec.loading import load_model
+from maskdec.training.growing import clashes, copy_weights, grown_facts, grown_tokenizer
+from maskdec.training.inheriting import SIZES
 from maskdec.training.recipe import Recipe
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
-# Weights mean something else when one of these changes. Dropout, patterns and limits are free to.
-BOUND_TO_WEIGHTS = (
-    *("d_model", "encoder_layers", "decoder_layers", "num_attention_heads", "ffn_dim"),
-    *("pre_norm", "positions", "place_embeddings", "offset_bias"),
-)
+ModelAndTokenizer = tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]
+BYTES_A_PARAMETER = 8  # in main memory at the least: the weights, and the best ones so far
 
 
-def new_model(recipe: Recipe) -> tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]:
-    recipe.data.require_at_most(recipe.model.max_source_length)
-    tokenizer = recipe.data.tokenizer(recipe.tokenizer.reverse)
+def new_model(recipe: Recipe, saved: ModelAndTokenizer | None = None) -> ModelAndTokenizer:
+    """With `saved`, it has that model's symbols and weights, and only those of new symbols are random."""
+    task = recipe.data
+    task.require_at_most(recipe.model.max_source_length)
+    tokenizer, facts = task.tokenizer(recipe.tokenizer.reverse), task.model_facts()
+    if saved:
+        tokenizer = grown_tokenizer(saved[1], tokenizer, keep_settings=bool(task.must_learn()))
+        facts = grown_facts(saved[0].config, facts)
     vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
-    facts = {"vocabulary": vocabulary, "trained_task": recipe.data.record()} | recipe.data.model_facts()
-    config = MaskDecConfig(vocab_size=len(vocabulary), **facts, **asdict(recipe.model))
+    facts |= {"vocab_size": len(vocabulary), "vocabulary": vocabulary, "trained_task": task.record()}
+    config = MaskDecConfig(**facts, **asdict(recipe.model))
+    _require_room(config)
     torch.manual_seed(recipe.seed)
-    return MaskDecForConditionalGeneration(config), tokenizer
+    model = MaskDecForConditionalGeneration(config)
+    if saved:
+        _take_weights(recipe, saved, model)
+    return model, tokenizer
 
 
-@torch.no_grad()
-def copy_saved_weights(source: str, model: MaskDecForConditionalGeneration, tokenizer: MaskDecTokenizer) -> None:
-    """A symbol that the saved model lacks keeps its random weights."""
-    saved, saved_tokenizer = load_model(source)
-    settings = {
-        f"model.{name}": (getattr(saved.config, name), getattr(model.config, name)) for name in BOUND_TO_WEIGHTS
-    }
-    settings["tokenizer.reverse"] = saved_tokenizer.reverse, tokenizer.reverse
-    if clashes := [f"{key} is {old} there and {new} here" for key, (old, new) in settings.items() if old != new]:
-        raise MaskDecError(f"cannot start from {source}, which does not fit the recipe: {', '.join(clashes)}")
+def _take_weights(recipe: Recipe, saved: ModelAndTokenizer, model: MaskDecForConditionalGeneration) -> None:
+    saved_model, saved_tokenizer = saved
+    found = clashes(saved_model.config, model.config)
+    if saved_tokenizer.reverse != recipe.tokenizer.reverse:
+        found.append(f"tokenizer.reverse is {saved_tokenizer.reverse} there and {recipe.tokenizer.reverse} here")
+    if found:
+        source = recipe.training.start_from
+        raise MaskDecError(f"cannot start from {source}, which does not fit the recipe: {', '.join(found)}")
+    copy_weights(saved_model, model, known=len(saved_tokenizer))
 
-    old_ids, new_ids = saved_tokenizer.get_vocab(), tokenizer.get_vocab()
-    shared = list(old_ids.keys() & new_ids.keys())
-    by_symbol = {*model.get_input_embeddings().parameters(), *model.get_output_embeddings().parameters()}
-    weights = saved.state_dict()
-    for name, parameter in model.named_parameters():
-        old = weights[name].to(parameter)
-        if parameter in by_symbol:
-            parameter[[new_ids[symbol] for symbol in shared]] = old[[old_ids[symbol] for symbol in shared]]
-        else:
-            parameter.copy_(old)
+
+def _require_room(config: MaskDecConfig) -> None:
+    """Before any is allocated, since the system would kill the process without a word."""
+    with torch.device("meta"):
+        parameters = MaskDecForConditionalGeneration(copy(config)).num_parameters()
+    if parameters * BYTES_A_PARAMETER > psutil.virtual_memory().total:
+        sizes = ", ".join(f"model.{name} {getattr(config, name):,}" for name in SIZES)
+        raise MaskDecError(f"the model's {parameters:,} parameters do not fit this machine's memory: {sizes}")
 
 
 def save_model(model: MaskDecForConditionalGeneration, tokenizer: MaskDecTokenizer, folder: Path) -> None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from copy import copy
 from dataclasses import dataclass, field, fields, make_dataclass, replace
 from difflib import get_close_matches
+from functools import cache
 from os import PathLike
 from typing import Any, Literal
 
@@ -15,10 +16,14 @@ from jsonargparse import ArgumentError, ArgumentParser
 
 from maskdec.tasks import Task, all_tasks, task_named
 from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.pairs import PairCorpus
+from maskdec.training.inheriting import SavedModel
 from maskdec.training.recipe_files import FORMAT_VERSION, SECTIONS, dotted, recipe_values
-from maskdec.training.sizing import AUTO, SIZED_FIELDS, sized_for
+from maskdec.training.sizing import AUTO, SIZED_FIELDS, schedule_for_corrections, sized_for
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
+
+LONGEST_TEXT = 4096  # no path is longer
 
 # The config's fields that the task, the tokenizer or transformers decide. So they do any whose name starts `trained_`.
 NOT_MODEL_SETTINGS = {
@@ -120,9 +125,33 @@ class Recipe:
 def load_recipe(recipe: str | PathLike[str], overrides: Mapping[str, Any] | None = None) -> Recipe:
     """Read a built-in recipe or a YAML file, then apply overrides such as `{"training.steps": 500}`.
 
-    The task's data is read here if a field is `auto`.
+    The task's data is read here if a field is `auto`, and so is the model in `training.start_from`.
     """
-    values = recipe_values(recipe, overrides or {})
+    overrides = overrides or {}
+    values = recipe_values(recipe, overrides)
+    if saved := SavedModel.named_in(values):
+        values = saved.handed_down(values, overrides, ModelSettings)
+        values |= _for_corrections(values, overrides, saved)
+    return _built(values)
+
+
+def _for_corrections(values: dict[str, Any], overrides: Mapping[str, Any], saved: SavedModel) -> dict[str, Any]:
+    """Corrections keep the whole architecture and have their own schedule, unless the file was written for them."""
+    is_settled = values.get("data.corrections") is not None and "data.corrections" not in overrides
+    if is_settled or not issubclass(task_named(values["task"]), PairCorpus):
+        return {}
+    pairs: Any = _built({key: value for key, value in values.items() if key not in SIZED_FIELDS}).data
+    if not pairs.look_like_corrections():
+        return {"data.corrections": False}
+    schedule = schedule_for_corrections(len(pairs.given))
+    schedule = {key: value for key, value in schedule.items() if key not in overrides}
+    if "training.steps" in overrides and "training.evaluate_every" in schedule:
+        schedule["training.evaluate_every"] = overrides["training.steps"]
+    return {"data.corrections": True} | saved.architecture(ModelSettings, overrides) | schedule
+
+
+def _built(values: dict[str, Any]) -> Recipe:
+    values = dict(values)
     task = task_named(values.pop("task"))
     kinds = {"model": ModelSettings, "tokenizer": TokenizerSettings, "data": task, "training": TrainingSettings}
     _check_names(values, kinds)
@@ -165,12 +194,7 @@ def _parse(values: dict[str, Any], kinds: dict[str, Any]) -> tuple[int, dict[str
         for name in sorted(objects | marks)
         if f"data.{name}" in values
     }
-    parser = ArgumentParser(exit_on_error=False)
-    parser.add_argument("--seed", type=int, default=0)
-    for name, kind in kinds.items():
-        parser.add_class_arguments(
-            kind, name, skip={"seed", *objects, *marks} if name == "data" else None, instantiate=False
-        )
+    parser = _parser(tuple(kinds.items()), frozenset({"seed", *objects, *marks}))
     parsed = parser.get_defaults()
     for key, value in values.items():  # one by one, so that every error can name its field
         try:
@@ -182,12 +206,23 @@ def _parse(values: dict[str, Any], kinds: dict[str, Any]) -> tuple[int, dict[str
     return parsed.seed, sections
 
 
+@cache
+def _parser(kinds: tuple[tuple[str, type], ...], skipped_data: frozenset[str]) -> ArgumentParser:
+    parser = ArgumentParser(exit_on_error=False)
+    parser.add_argument("--seed", type=int, default=0)
+    for name, kind in kinds:
+        parser.add_class_arguments(kind, name, skip=set(skipped_data) if name == "data" else None, instantiate=False)
+    return parser
+
+
 def _as_argument(value: Any) -> str:
     is_data = value is None or isinstance(value, dict | list | tuple)
     return json.dumps(value, default=str, ensure_ascii=False) if is_data else str(value)
 
 
 def _verbatim(key: str, value: Any, text_only: bool) -> Any:
+    if isinstance(value, str) and not 0 < len(value) <= LONGEST_TEXT:
+        raise MaskDecError(f"{key} cannot be empty or have over {LONGEST_TEXT:,} characters; null leaves it unset")
     if isinstance(value, str | int | float | PathLike):
         return None if value == "null" else str(value)
     if text_only and value is not None:

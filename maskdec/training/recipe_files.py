@@ -26,6 +26,8 @@ def recipe_values(recipe: str | PathLike[str], overrides: Mapping[str, Any]) -> 
         raise MaskDecError(f"{recipe} has format_version {version!s:.20}, but this maskdec reads 1 and 2")
     if version == "1":  # which named no task, and had two
         values.setdefault("task", "pairs" if "data.train" in values else "arithmetic")
+        if values["task"] == "pairs" and values.get("training.start_from"):  # it held some out, however few they were
+            values.setdefault("data.corrections", False)
     if "task" not in values | overrides:
         raise MaskDecError(f"{recipe} names no task: add a line such as `task: arithmetic`")
 
@@ -36,6 +38,8 @@ def recipe_values(recipe: str | PathLike[str], overrides: Mapping[str, Any]) -> 
             overrides["task"] = task
     if overrides.get("task", values.get("task")) != values.get("task"):  # the data section was for another task
         values = {key: value for key, value in values.items() if not key.startswith("data.")}
+    if "data.train" in overrides:
+        values.pop("data.corrections", None)  # which was said of other pairs
     for key, value in overrides.items():
         _override(values, key, value)
     return values

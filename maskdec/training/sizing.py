@@ -26,4 +26,16 @@ def sized_for(pairs: int | None, steps: int | None = None) -> dict[str, Any]:
     }
 
 
+def schedule_for_corrections(pairs: int) -> dict[str, Any]:
+    """Short and gentle, so that the model keeps what it knows. Only the last step is validated, and so chosen."""
+    steps = 200 + 5 * pairs
+    return {
+        "training.steps": steps,
+        "training.evaluate_every": steps,
+        "training.warmup_steps": 10,
+        "training.learning_rate": 0.002,
+        "training.muon_learning_rate": 0.002,
+    }
+
+
 SIZED_FIELDS = tuple(sized_for(1))

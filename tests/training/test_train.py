@@ -15,7 +15,7 @@ from maskdec.evaluation import evaluate
 from maskdec.loading import load_model
 from maskdec.training import load_recipe, train
 from maskdec.training.batches import Examples
-from maskdec.training.models import copy_saved_weights, new_model
+from maskdec.training.models import new_model
 from maskdec.training.processes import Processes
 from maskdec.training.validation import score_examples
 from modeling_maskdec.pipeline_maskdec import answer_texts
@@ -137,20 +137,6 @@ def test_starting_from_a_saved_model_keeps_what_it_learnt(tmp_path, plain_run):
     torch.testing.assert_close(weights(tmp_path / "out"), weights(source), rtol=0, atol=0)
     shutil.rmtree(source)
     assert run(tmp_path / "out", *flags, "--resume") == 0
-
-
-def test_saved_weights_follow_their_symbols_into_a_new_vocabulary(tmp_path):
-    train(load_recipe(TINY, {"data.operators": "*", "training.steps": 2}), tmp_path)
-    saved, old = load_model(tmp_path)
-    model, new = new_model(load_recipe(TINY, {"data.operators": "-*"}))
-    copy_saved_weights(str(tmp_path), model, new)
-    assert old("7*8").input_ids != new("7*8").input_ids
-    before, after = (
-        m.eval()(**t("7*8", text_target="56", return_tensors="pt")).logits for m, t in [(saved, old), (model, new)]
-    )
-    torch.testing.assert_close(
-        after[..., new.convert_tokens_to_ids(list("09*"))], before[..., old.convert_tokens_to_ids(list("09*"))]
-    )
 
 
 @pytest.mark.parametrize(
