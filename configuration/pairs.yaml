@@ -9,12 +9,11 @@ model:
   decoder_layers: 2
   num_attention_heads: 4
   positions: rotary
-  # Every key stays visible (Strided(1)), but each offset in a window has a bias of its own, which starts out local.
-  offset_bias: true
+  # Nothing is hidden, but each offset in these windows has a learned bias, which starts out local.
+  encoder_bias: Window(before=3, after=3)
+  decoder_bias: Window(before=3, after=0)
+  cross_bias: Window(before=6, after=6)
   initial_offset_bias: near
-  encoder_pattern: Window(before=3, after=3) | Strided(1)
-  decoder_pattern: Window(before=3, after=0) | Strided(1)
-  cross_pattern: Window(before=6, after=6) | Strided(1)
 training:
   steps: auto
   batch_size: auto

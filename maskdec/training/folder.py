@@ -11,6 +11,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from maskdec.model_files import is_model_file
+from maskdec.training.bias_spelling import in_new_spelling
 from maskdec.training.recipe import Recipe, dotted_fields, load_recipe, to_yaml
 from modeling_maskdec.errors import MaskDecError
 
@@ -177,7 +178,7 @@ class RunFolder:
         return set(self.path.iterdir()) <= ours and set(self.checkpoints.glob("*")) <= ours
 
     def _check_unchanged(self, recipe: Recipe) -> None:
-        old, new = dotted_fields(load_recipe(self.recipe_file)), dotted_fields(recipe)
+        old, new = (in_new_spelling(dotted_fields(one)) for one in (load_recipe(self.recipe_file), recipe))
         del new["training.max_tokens"]  # like the number of processes, it follows the machine
         if changes := [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in new if old[key] != new[key]]:
             raise MaskDecError(f"cannot resume with a changed recipe: {', '.join(changes)}; see {self.recipe_file}")

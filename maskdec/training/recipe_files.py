@@ -10,6 +10,7 @@ from typing import Any
 import yaml
 
 from maskdec.tasks import task_named
+from maskdec.training.bias_spelling import in_old_spelling, is_aimed_at_old_spelling
 from modeling_maskdec.errors import MaskDecError
 
 FORMAT_VERSION = 2
@@ -40,6 +41,8 @@ def recipe_values(recipe: str | PathLike[str], overrides: Mapping[str, Any]) -> 
         values = {key: value for key, value in values.items() if not key.startswith("data.")}
     if "data.train" in overrides:
         values.pop("data.corrections", None)  # which was said of other pairs
+    if recipe == "pairs" and is_aimed_at_old_spelling(overrides):  # as that recipe was released
+        values = in_old_spelling(values)
     for key, value in overrides.items():
         _override(values, key, value)
     return values
