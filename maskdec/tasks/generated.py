@@ -124,8 +124,8 @@ class GeneratedTask(Task):
         return set(chain(*self._tokens(target), *self._tokenizer().split_texts([self.symbols], target)))
 
     def _tokenizer(self, **settings: Any) -> MaskDecTokenizer:
-        separators = {"source_separator": self.source_separator, "target_separator": self.target_separator}
-        return MaskDecTokenizer(arithmetic=False, **separators, **settings)
+        settings |= {"source_separator": self.source_separator, "target_separator": self.target_separator}
+        return MaskDecTokenizer(arithmetic=False, **settings)
 
     def _warn_of_new_symbols(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> None:
         for target in False, True:

@@ -193,7 +193,7 @@ class PairCorpus(FileFormat, Task):
         return readings
 
     @cached_property
-    def _separators(self) -> dict[str, str | None]:
+    def _separators(self) -> dict[str, Any]:
         """As they were given. A lexicon's phones stand between spaces without being told."""
         given, phones = (
             {"source": self.source_separator, "target": self.target_separator},

@@ -58,7 +58,7 @@ class SavedModel:
         """A model of format version 1 that records none was trained on pairs."""
         return all_tasks().get((task_record(self.config) or {}).get("name", ""), PairCorpus)
 
-    def _spelling(self, task: type[PairCorpus]) -> Values:
+    def _spelling(self, task: Any) -> Values:
         recorded = (task_record(self.config) or {}).get("settings", {})
         found = {name: getattr(self.tokenizer, name, recorded.get(name)) for name in task.spelling}
         if found["feature_separator"] is None:  # it reads no tags

@@ -192,7 +192,7 @@ class Run:
 
     def _calibrate(self) -> dict[str, float] | None:
         scores = self.progress.best_validation
-        if not scores or not has_both_kinds(scores["exact_match"] * scores["examples"], scores["examples"]):
+        if not scores or not has_both_kinds(scores["exact_match"] * scores["examples"], int(scores["examples"])):
             return None
         return calibrate(self.model.eval(), self.tokenizer, self.recipe.data.held_out("validation"))
 

@@ -7,6 +7,7 @@ under any weights. If they must write different tokens, no training can get both
 
 import warnings
 from collections.abc import Iterator
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -126,7 +127,7 @@ def _sample(examples: Examples) -> tuple[Tensor, Tensor] | None:
 
 def _unused_tokens(config: MaskDecConfig, tokenizer: MaskDecTokenizer, ids: Tensor) -> Iterator[str]:
     """A sentence for each token that patterns or counters rely on, and that the data lacks."""
-    parts = {f"model.{name}": config.pattern_parts(name) for name in PATTERN_FIELDS}
+    parts: dict[str, list[Any]] = {f"model.{name}": config.pattern_parts(name) for name in PATTERN_FIELDS}
     parts["model.counters"] = [*config.counters_of("source").values(), *config.counters_of("steps").values()]
     present, naming = set(ids.unique().tolist()), dict[int, str]()
     for name, patterns in parts.items():
