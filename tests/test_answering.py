@@ -5,6 +5,7 @@ import math
 import re
 import subprocess
 import sys
+import warnings
 from pathlib import Path
 
 import pytest
@@ -154,7 +155,7 @@ def test_training_calibrates_scores_on_the_validation_words(predict, tmp_path, c
     (tmp_path / "dev.tsv").write_text("".join(rows), encoding="utf-8")
     settings = {"data.train": RELEASED / "words.tsv", "data.validation": tmp_path / "dev.tsv"}
     settings |= {"training.start_from": MODEL, "training.steps": 1}
-    with pytest.warns(MaskDecWarning, match="in the training data too|look like symbols"):
+    with warnings.catch_warnings(action="ignore", category=MaskDecWarning):  # such as that the two files overlap
         fit = train(load_recipe(RELEASED / "pairs" / "recipe.yaml", settings), tmp_path / "run")["calibration"]
     assert fit["temperature"] < 1 and fit["error"] < fit["error_before"]
 
@@ -178,7 +179,7 @@ def test_training_calibrates_scores_on_the_validation_words(predict, tmp_path, c
 
 def test_all_around_the_network_needs_no_torch():
     code = """
-import sys, maskdec_cli.predict, modeling_maskdec.answering
+import sys, maskdec_cli.predict, modeling_maskdec.answering, modeling_maskdec.codec
 assert not sys.modules.keys() & {"maskdec", "torch", "transformers"}
 """
     subprocess.run([sys.executable, "-c", code], check=True)

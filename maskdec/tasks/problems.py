@@ -7,7 +7,7 @@ from random import Random
 from typing import NamedTuple
 from zlib import crc32
 
-from modeling_maskdec.tokenization_maskdec import PLAIN_FORMS
+from modeling_maskdec.codec import PLAIN_FORMS
 
 OPERATIONS = {"+": add, "-": sub, "*": mul}
 
