@@ -22,6 +22,7 @@ COMMANDS = {
     "prove": "check an addition model at every length",
     "explain": "write a page that shows the masks and attention behind one answer",
     "audit": "test a model for mask leaks",
+    "lesson": "break a mask, train with it, and watch what goes wrong",
     "push": "upload a model to the Hugging Face Hub",
 }
 
