@@ -3,7 +3,7 @@
 import functools
 import io
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,13 +15,14 @@ from matplotlib.image import AxesImage
 from matplotlib.patches import Patch, Rectangle
 
 from maskdec.inspection.panels import Panel
-from maskdec.inspection.tables import visible
+from maskdec.inspection.tables import Axis, count_label, visible
 
 INK, FAINT, FRAME, ALLOWED = "#1c2430", "#66707f", "#c5ccd6", "#3b82c4"
 FORBIDDEN: dict[str, Any] = {"facecolor": "#ebe8e2", "edgecolor": "#cbc5bb", "hatch": "////", "linewidth": 0}
 WEIGHTS = LinearSegmentedColormap.from_list("weights", ["#ffffff", "#9cc6e8", "#3b82c4", "#123a6b"])
 LINES_UP_TO = 32
 NUMBERS_UP_TO = 12
+COUNTER_LINE = 0.17  # inches
 BASE_FONT = "DejaVu Sans"  # comes with matplotlib, and has IPA
 
 
@@ -45,11 +46,11 @@ def draw(
     columns = min(columns, len(panels))
     rows = math.ceil(len(panels) / columns)
     # Cells have one size throughout, so each column of panels is as wide as its widest, and each row as tall.
-    widths = [max(len(panel.keys) for panel in panels[column::columns]) for column in range(columns)]
-    heights = [max(len(panel.queries) for panel in panels[row * columns :][:columns]) for row in range(rows)]
+    widths = [max(len(panel.keys.tokens) for panel in panels[column::columns]) for column in range(columns)]
+    heights = [max(len(panel.queries.tokens) for panel in panels[row * columns :][:columns]) for row in range(rows)]
     cell = min(0.36, (4.5 if len(panels) > 1 else 7) / max(*widths, *heights))  # inches
-    beside = 0.35 + _room(label for panel in panels for label in panel.queries)
-    above = 0.45 + _room(label for panel in panels for label in panel.keys)
+    beside = 0.35 + max(_room(panel.queries) for panel in panels)
+    above = 0.45 + max(_room(panel.keys) for panel in panels)
     weighted = panels[0].weights is not None
     size = (
         max(4.2, sum(widths) * cell + columns * beside + 0.7 * weighted),
@@ -63,7 +64,9 @@ def draw(
         image = _draw_cells(ax, panel)
         _label(ax, panel, cell)
         ax.set(xlim=(-0.5, widths[column] - 0.5), ylim=(heights[row] - 0.5, -0.5), frame_on=False)
-        ax.title.set_x(len(panel.keys) / widths[column] / 2)  # over the grid, which may be narrower than its column
+        ax.title.set_x(
+            len(panel.keys.tokens) / widths[column] / 2
+        )  # over the grid, which may be narrower than its column
     figure.align_titles()
     if title:
         figure.suptitle(title, fontsize=11, fontweight="bold", **_as_text(title))
@@ -87,8 +90,9 @@ def draw(
     return figure
 
 
-def _room(labels: Iterable[str]) -> float:
-    return 0.075 * max(len(_drawable(visible(label))) for label in labels)
+def _room(axis: Axis) -> float:
+    """The inches that the labels take, and the counters on the other side."""
+    return 0.075 * max(len(_drawable(visible(token))) for token in axis.tokens) + COUNTER_LINE * len(axis.counters)
 
 
 def _draw_cells(ax: Axes, panel: Panel) -> AxesImage:
@@ -117,15 +121,38 @@ def _draw_cells(ax: Axes, panel: Panel) -> AxesImage:
 def _label(ax: Axes, panel: Panel, cell: float) -> None:
     ax.xaxis.tick_top()
     ax.tick_params(length=0)
-    for axis, labels in ((ax.xaxis, panel.keys), (ax.yaxis, panel.queries)):
-        ticks = range(0, len(labels), math.ceil(0.11 / cell))  # as many as have room
+    stride = math.ceil(0.11 / cell)  # as many labels as have room
+    for axis, labels in ((ax.xaxis, panel.keys.tokens), (ax.yaxis, panel.queries.tokens)):
+        ticks = range(0, len(labels), stride)
         shown = [_drawable(visible(labels[tick])) for tick in ticks]
         axis.set_ticks(ticks, shown, fontsize=9 if cell > 0.2 else 7, **_as_text("".join(shown)))
     for label in ax.get_xticklabels():
         if len(label.get_text()) > (2 if cell > 0.2 else 1):
             label.set(rotation=90, fontsize=7)
+    _label_counters(ax, panel, stride)
     title = panel.title.replace(" | ", "\n| ") if len(panel.title) > 40 else panel.title
     ax.set_title(title, fontsize=9, fontweight="bold", **_as_text(title))
+
+
+def _label_counters(ax: Axes, panel: Panel, stride: int) -> None:
+    """A line of values for each counter: under the grid for the keys, and on its right for the queries."""
+    bottom, right = len(panel.queries.tokens) - 0.5, len(panel.keys.tokens) - 0.5
+
+    def write(text: str, place: tuple[float, float], inches: tuple[float, float], **style: Any) -> None:
+        style = _as_text(text) | {"color": FAINT, "fontsize": 7, "ha": "center", "va": "center"} | style
+        points = 72 * inches[0], 72 * inches[1]
+        ax.annotate(text, place, points, textcoords="offset points", annotation_clip=False, **style)
+
+    for line, (name, values) in enumerate(panel.keys.counters.items()):
+        below = (line + 0.7) * COUNTER_LINE
+        write(name, (-0.5, bottom), (-0.05, -below), ha="right")
+        for column in range(0, len(values), stride):
+            write(count_label(values[column]), (column, bottom), (0, -below))
+    for line, (name, values) in enumerate(panel.queries.counters.items()):
+        beside = (line + 0.7) * COUNTER_LINE
+        write(name, (right, -0.5), (beside, 0.03), va="bottom", rotation=90)
+        for row in range(0, len(values), stride):
+            write(count_label(values[row]), (right, row), (beside, 0))
 
 
 def _as_text(text: str) -> dict[str, Any]:

@@ -6,11 +6,12 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from maskdec.inspection.counters import Definitions, Rules, counters_of
+from maskdec.inspection.tables import Axis, Counters
 from modeling_maskdec.bands import Pattern
 from modeling_maskdec.coordinates import Layout
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.masks import to_boolean
-from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 # Tokens (a string stands for its characters), a list of tokens for each row of a batch, or just a length.
 Labels = Sequence[str] | Sequence[Sequence[str]] | int | None
@@ -22,16 +23,50 @@ class Panel(NamedTuple):
     title: str
     allowed: Tensor
     weights: Tensor | None
-    queries: list[str]
-    keys: list[str]
+    queries: Axis
+    keys: Axis
 
 
-def mask_panels(mask: Tensor | Pattern, queries: Labels, keys: Labels) -> list[Panel]:
-    if isinstance(mask, Pattern):
-        queries = PATTERN_LENGTH if queries is None else queries
-        panels = _panels(_pattern_mask(mask, queries, keys), None, queries, keys)
-        return [panel._replace(title=panel.title or repr(mask)) for panel in panels]
+def mask_panels(
+    mask: Tensor | Pattern | str, queries: Labels, keys: Labels, counters: Definitions | None = None
+) -> list[Panel]:
+    if isinstance(mask, Pattern | str):
+        return _pattern_panels(mask, PATTERN_LENGTH if queries is None else queries, keys, counters or {})
+    if counters:
+        raise MaskDecError("counters go with a pattern; a tensor is drawn as it is")
     return _panels(as_mask(mask), None, queries, keys)
+
+
+def _pattern_panels(given: Pattern | str, queries: Labels, keys: Labels, definitions: Definitions) -> list[Panel]:
+    """Keys are a source, and queries apart from them are decoder steps. So are queries alone that start with <bos>."""
+    key_labels = queries if keys is None else keys
+    query_rows, key_rows = _rows(queries), _rows(key_labels)
+    rules = Rules.of(given, definitions)
+    query_names, key_names = rules.pattern.reads()
+    if isinstance(key_labels, int):
+        query, key = Layout.of_range(*_last_steps(len(query_rows[0]), key_labels)), Layout.of_range(0, key_labels)
+    else:
+        decoder_alone = keys is None and query_rows[0][0] == "<bos>"
+        query = rules.lay_out(query_rows, query_names, as_steps=decoder_alone or keys is not None)
+        key = rules.lay_out(key_rows, key_names, as_steps=decoder_alone)
+
+    def shown(layout: Layout, row: int) -> Counters:
+        return counters_of(layout, row % len(layout.table), definitions)
+
+    return [
+        panel._replace(
+            title=panel.title or str(given),
+            queries=Axis(panel.queries.tokens, shown(query, row)),
+            keys=Axis(panel.keys.tokens, shown(key, row)),
+        )
+        for row, panel in enumerate(_panels(rules.pattern.mask(query, key), None, queries, keys))
+    ]
+
+
+def _last_steps(queries: int, keys: int) -> tuple[int, int]:
+    """Fewer queries than keys are the last steps, as under a cache."""
+    stop = max(queries, keys)
+    return stop - queries, stop
 
 
 def weight_panels(weights: Tensor, mask: Tensor | None, queries: Labels, keys: Labels) -> list[Panel]:
@@ -52,20 +87,6 @@ def _four_dimensions(grid: Tensor, spare: int) -> Tensor:
     if not 1 <= grid.ndim <= 4 or not grid.numel():
         raise MaskDecError(f"cannot show a tensor of shape {list(grid.shape)} as [batch, heads, queries, keys]")
     return grid.unsqueeze(spare) if grid.ndim == 3 else grid[(None,) * (4 - grid.ndim)]
-
-
-def _pattern_mask(pattern: Pattern, queries: Labels, keys: Labels) -> Tensor:
-    """Tokens as keys are a source, so that places and token ids count. Queries apart from them are decoder steps."""
-
-    def source(labels: Labels) -> Layout | int:
-        if isinstance(labels, int):
-            return labels
-        tokenizer = MaskDecTokenizer()
-        ids = torch.tensor([tokenizer.convert_tokens_to_ids(row) for row in _rows(labels)])
-        return Layout.of(ids, tokenizer.pad_token_id)
-
-    steps = len(_rows(queries)[0])
-    return pattern.mask(source(queries)) if keys is None else pattern.mask(steps, source(keys))
 
 
 def _rows(labels: Labels) -> list[list[str]]:
@@ -102,8 +123,8 @@ def _panels(allowed: Tensor, weights: Tensor | None, queries: Labels, keys: Labe
             title=", ".join([f"row {row}"] * (shape[0] > 1) + [f"head {head}"] * (heads > 1)),
             allowed=allowed.expand(shape)[row, head],
             weights=None if weights is None else weights[row, head],
-            queries=query_rows[row % len(query_rows)],
-            keys=key_rows[row % len(key_rows)],
+            queries=Axis(query_rows[row % len(query_rows)]),
+            keys=Axis(key_rows[row % len(key_rows)]),
         )
         for row in range(shape[0])
         for head in range(heads)

@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING
 
 from torch import Tensor
 
+from maskdec.inspection.counters import Definitions
 from maskdec.inspection.panels import Labels, Panel, mask_panels, weight_panels
-from maskdec.inspection.tables import table
+from maskdec.inspection.tables import Axis, table
 from maskdec.inspection.trace import Trace
 from modeling_maskdec.bands import Pattern
 
@@ -31,20 +32,25 @@ class MaskView:
         return _draw(self._panels)._repr_png_()  # type: ignore[attr-defined]
 
 
-def view_mask(mask: Tensor | Pattern, queries: Labels = None, keys: Labels = None) -> MaskView:
+def view_mask(
+    mask: Tensor | Pattern | str, queries: Labels = None, keys: Labels = None, *, counters: Definitions | None = None
+) -> MaskView:
     """A mask or a pattern to print in a terminal, or to leave as the last line of a notebook cell.
 
     Args:
-        mask: A pattern, or a boolean, 0/1 or additive mask of up to four dimensions, [batch, heads, queries, keys].
+        mask: A pattern or its text, or a boolean, 0/1 or additive mask of up to [batch, heads, queries, keys].
         queries: The rows' labels: tokens, a string, a list of tokens for each row of a batch, or just a length.
         keys: The columns' labels. Those of `queries` serve where they fit.
+        counters: The counters that a pattern reads, by name. Their values are shown beside the tokens.
     """
-    return MaskView(mask_panels(mask, queries, keys))
+    return MaskView(mask_panels(mask, queries, keys, counters))
 
 
-def plot_mask(mask: Tensor | Pattern, queries: Labels = None, keys: Labels = None) -> "Figure":
+def plot_mask(
+    mask: Tensor | Pattern | str, queries: Labels = None, keys: Labels = None, *, counters: Definitions | None = None
+) -> "Figure":
     """A figure with one grid for each row of the batch and each head. The arguments are those of `view_mask`."""
-    return _draw(mask_panels(mask, queries, keys))
+    return _draw(mask_panels(mask, queries, keys, counters))
 
 
 def plot_attention(
@@ -64,7 +70,8 @@ def plot_attention(
     (panel,) = weight_panels(
         trace.weights, trace.mask if mask is None else mask, queries or trace.query_tokens, keys or trace.key_tokens
     )
-    return _draw([panel._replace(title=trace.title)])
+    rows, columns = Axis(panel.queries.tokens, trace.query_counters), Axis(panel.keys.tokens, trace.key_counters)
+    return _draw([panel._replace(title=trace.title, queries=rows, keys=columns)])
 
 
 def _draw(panels: list[Panel]) -> "Figure":

@@ -1,19 +1,23 @@
 """Run a model on one text, and keep what each of its attention modules computed."""
 
 import contextlib
+import itertools
+import math
 import re
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
 
+from maskdec.inspection.counters import counters_of
 from maskdec.inspection.modes import evaluating
+from maskdec.inspection.tables import Axis
 from modeling_maskdec.attention import AttentionSteps
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
-from modeling_maskdec.coordinates import ABSENT, Layout
+from modeling_maskdec.coordinates import Layout, token_ids
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import answer_limit, checked_text, quoted, unfamiliarity, working_rows
 from modeling_maskdec.pipeline_maskdec import decode_batch
@@ -25,13 +29,7 @@ MODULE_NAMES: dict[AttentionName, str] = {
     "cross": r"decoder\.layers\.\d+\.encoder_attn",
 }
 MOST_CELLS = 10_000_000  # query and key pairs over all layers and heads; a report takes 11 bytes for each
-
-
-class Axis(NamedTuple):
-    """The tokens along one side of a grid. A counter's value is None for a token that lacks it, as padding does."""
-
-    tokens: list[str]
-    counters: dict[str, list[int | None]]
+TOO_MANY_STEPS = math.isqrt(MOST_CELLS) + 1  # for even one head, so a longer working is refused before its end
 
 
 @dataclass(frozen=True)
@@ -44,6 +42,7 @@ class Recording:
     source: Axis
     decoder: Axis  # what each step reads
     answer_ids: list[int]  # what each step writes
+    rows: list[range]  # the steps of each row of working
     probabilities: Tensor  # [steps, vocabulary]
     steps: dict[AttentionName, list[AttentionSteps]]  # one for each layer
 
@@ -72,7 +71,7 @@ def record(
     steps: dict[AttentionName, list[AttentionSteps]] = {attention: [] for attention in MODULE_NAMES}
     with evaluating(model), contextlib.ExitStack() as hooks:
         rows = working_rows(config, tokenizer, *tokenizer.split_texts([text]))
-        limit = min([answer_limit(config, len(ids), rows), *_steps_covered(own_masks)])
+        limit = min([answer_limit(config, len(ids), rows), TOO_MANY_STEPS, *_steps_covered(own_masks)])
         sequence = model.generate(**inputs, max_new_tokens=limit, check_inputs=False)
         sequence = getattr(sequence, "sequences", sequence)[:1]
         _check_size(config, source.shape[1], sequence.shape[1] - 1)
@@ -89,13 +88,16 @@ def record(
     doubts = [f"The input {quoted(text)} {reason}, so the result may be wrong." for reason in reasons]
     for doubt in doubts:
         warnings.warn(doubt, MaskDecWarning, stacklevel=3)
+    step_layout = Layout.of_steps(sequence[:, :-1], counters=config.counters_of("steps"))
+    answer_ids = sequence[0, 1:].tolist()
     return Recording(
         text=text,
         answer=decode_batch(tokenizer, sequence)[0],
         doubts=doubts,
-        source=_axis(tokenizer, source, Layout.of(source, config.pad_token_id)),
-        decoder=_axis(tokenizer, sequence[:, :-1], Layout.of_range(0, sequence.shape[1] - 1)),
-        answer_ids=sequence[0, 1:].tolist(),
+        source=_axis(config, tokenizer, model.get_encoder().lay_out(source), "source"),
+        decoder=_axis(config, tokenizer, step_layout, "steps"),
+        answer_ids=answer_ids,
+        rows=_rows(config, answer_ids),
         probabilities=output.logits[0].float().softmax(-1).cpu(),
         steps=steps,
     )
@@ -107,9 +109,18 @@ def token_names(tokenizer: Any, ids: list[int]) -> list[str]:
     return [tokenizer.symbol(token) if token else f"<{each}>" for each, token in tokens]
 
 
-def _axis(tokenizer: Any, ids: Tensor, layout: Layout) -> Axis:
-    places = [None if place == ABSENT else place for place in layout["place"][0].tolist()]
-    return Axis(token_names(tokenizer, ids[0].tolist()), {"position": list(range(ids.shape[1])), "place": places})
+def _axis(config: MaskDecConfig, tokenizer: Any, layout: Layout, side: str) -> Axis:
+    """With the counters that the model reads on that side, "source" or "steps"."""
+    read = config.coordinates_read(side) | ({"place"} if config.place_embeddings else set())
+    names = [name for name in (*(config.counters or ()), "place", "segment") if name in read]
+    return Axis(token_names(tokenizer, layout["ids"][0].tolist()), counters_of(layout, 0, names))
+
+
+def _rows(config: MaskDecConfig, answer_ids: list[int]) -> list[range]:
+    """A row of working ends with a token that restarts one of the decoder's counters."""
+    marks = {token for count in config.counters_of("steps").values() for token in token_ids(count.since)}
+    ends = [step + 1 for step, token in enumerate(answer_ids[:-1]) if token in marks]
+    return [range(*bounds) for bounds in itertools.pairwise([0, *ends, len(answer_ids)])]
 
 
 def _steps_covered(own_masks: Mapping[str, Tensor]) -> list[int]:

@@ -1,11 +1,25 @@
 """Tokens as visible labels, and labelled grids as text."""
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
 
 from torch import Tensor
 
 MOST_ROWS = 40
+
+Counters = Mapping[str, Sequence[int | None]]  # None for a token that lacks the counter, as padding does
+
+
+class Axis(NamedTuple):
+    """The tokens along one side of a grid, and their counters."""
+
+    tokens: list[str]
+    counters: Counters = {}
+
+
+def count_label(value: int | None) -> str:
+    return "" if value is None else str(value)
 
 
 def visible(token: str) -> str:
@@ -16,20 +30,22 @@ def visible(token: str) -> str:
     return f"◌{label}" if label and unicodedata.category(label[0]).startswith("M") else label
 
 
-def table(
-    values: Tensor, rows: Sequence[str], columns: Sequence[str], show: Callable[[float], str], most_columns: int
-) -> str:
+def table(values: Tensor, rows: Axis, columns: Axis, show: Callable[[float], str], most_columns: int) -> str:
     """A [rows, columns] grid under its labels. A large one is cut, with a line that says so."""
     shown = values[:MOST_ROWS, :most_columns]
-    cells = [["", *map(visible, columns[:most_columns])]]
-    cells += [[visible(label), *map(show, row)] for label, row in zip(rows, shown.tolist(), strict=False)]
+    corner = [""] * len(rows.counters)
+    cells = [[*corner, name, *map(count_label, counts[:most_columns])] for name, counts in columns.counters.items()]
+    cells.append([*rows.counters, "", *map(visible, columns.tokens[:most_columns])])
+    for index, row in enumerate(shown.tolist()):
+        counts = [count_label(each[index]) for each in rows.counters.values()]
+        cells.append([*counts, visible(rows.tokens[index]), *map(show, row)])
     widths = [max(map(_width, column)) for column in zip(*cells, strict=True)]
     lines = [
         " ".join(" " * (width - _width(cell)) + cell for cell, width in zip(row, widths, strict=True)) for row in cells
     ]
     if shown.shape != values.shape:
         lines.append("(the first {} by {} of {} by {})".format(*shown.shape, *values.shape))
-    return "\n".join(lines)
+    return "\n".join(line.rstrip() for line in lines)
 
 
 def _width(text: str) -> int:

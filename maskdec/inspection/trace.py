@@ -1,7 +1,7 @@
 """One attention head, step by step."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -9,7 +9,7 @@ from torch import Tensor
 
 from maskdec.inspection.panels import as_mask, weight_panels
 from maskdec.inspection.recording import MODULE_NAMES, AttentionName, record
-from maskdec.inspection.tables import table
+from maskdec.inspection.tables import Axis, Counters, table
 from modeling_maskdec.attention import AttentionSteps, readable_attention
 from modeling_maskdec.errors import MaskDecError
 
@@ -32,7 +32,9 @@ class Trace:
     masked_scores: Tensor
     weights: Tensor
     output: Tensor
-    has_bias: bool = False
+    bias: str = ""  # the name of what the scores have added
+    query_counters: Counters = field(default_factory=dict)  # those that the model's masks read
+    key_counters: Counters = field(default_factory=dict)
     answer: str | None = None  # the model's, where a model was traced
 
     def __repr__(self) -> str:
@@ -40,12 +42,14 @@ class Trace:
             return f"{value:7.4f}"
 
         def vectors(values: Tensor, tokens: list[str]) -> str:
-            return table(values, tokens, [f"[{index}]" for index in range(values.shape[1])], number, MOST_FEATURES)
+            features = Axis([f"[{index}]" for index in range(values.shape[1])])
+            return table(values, Axis(tokens), features, number, MOST_FEATURES)
 
         def grid(values: Tensor) -> str:
-            return table(values, self.query_tokens, self.key_tokens, number, MOST_KEYS)
+            queries, keys = Axis(self.query_tokens, self.query_counters), Axis(self.key_tokens, self.key_counters)
+            return table(values, queries, keys, number, MOST_KEYS)
 
-        scaling = f"Q Kᵀ / √{self.query.shape[1]}" + " + learned offset bias" * self.has_bias
+        scaling = f"Q Kᵀ / √{self.query.shape[1]}" + (f" + {self.bias}" if self.bias else "")
         steps = {
             "1. Queries Q": vectors(self.query, self.query_tokens),
             "   Keys K": vectors(self.key, self.key_tokens),
@@ -83,7 +87,7 @@ def trace_attention(
             raise MaskDecError(f"a mask of shape {list(mask.shape)} does not fit {grid[2]} queries and {grid[3]} keys")
     steps = readable_attention(query, key, value, mask)
     (labelled,) = weight_panels(steps.weights, None, queries, keys)
-    return _one_head(steps, 0, title="Attention", query_tokens=labelled.queries, key_tokens=labelled.keys)
+    return _one_head(steps, 0, title="Attention", query_tokens=labelled.queries.tokens, key_tokens=labelled.keys.tokens)
 
 
 def trace_model(
@@ -126,9 +130,17 @@ def trace_model(
         title=f"{attention.capitalize()} attention, layer {layer}, head {head}",
         query_tokens=queries.tokens,
         key_tokens=keys.tokens,
+        query_counters=queries.counters,
+        key_counters=keys.counters,
         answer=recording.answer,
-        has_bias=bool(model.config.offset_bias and getattr(model.config, f"{attention}_pattern")),
+        bias=_bias_name(model.config, attention),
     )
+
+
+def _bias_name(config: Any, attention: AttentionName) -> str:
+    alibi = ["ALiBi bias"] if config.positions == "alibi" and attention != "cross" else []
+    learned = [] if config.bias(attention) is None else ["learned offset bias"]
+    return " + ".join(alibi + learned)
 
 
 def _index(name: str, index: int, count: int) -> int:

@@ -37,7 +37,9 @@ def test_the_tutorial_runs_and_its_exercises_check_themselves(tmp_path, monkeypa
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
     assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 9
-    no_causal, report, no_pad = (output.data["text/html"] for output in outputs if "text/html" in output.get("data", {}))
+    no_causal, report, no_pad = (
+        output.data["text/html"] for output in outputs if "text/html" in output.get("data", {})
+    )
     assert report.startswith("<iframe")
     # These are the only lessons that the tests train in full.
     assert "Training looks better with the mistake" in no_causal

@@ -7,7 +7,7 @@ import pytest
 import torch
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
-from maskdec import MaskDecError, Place, Window, create_causal_mask, create_pad_mask
+from maskdec import At, Count, Global, MaskDecError, Place, Window, create_causal_mask, create_pad_mask
 from maskdec.inspection import plot_attention, plot_mask, trace_attention, view_mask
 
 PAD_MASK = create_pad_mask(torch.tensor([[1, 10, 12], [1, 12, 12]]), 12)
@@ -41,6 +41,31 @@ def test_patterns_print_over_a_length_or_over_tokens():
     assert str(view_mask(Window(before=2, after=0))).splitlines()[2 + 5] == "5 · · · ■ ■ ■ · ·"
     by_place = str(view_mask(Place(before=0, after=0), 2, "21+3")).splitlines()
     assert by_place == ["Place(before=0, after=0)", "  2 1 + 3", "0 ■ · · ■", "1 · ■ · ·"]
+
+
+def test_counters_are_shown_beside_their_tokens():
+    counters = {"row": Count("<row>"), "column": 'Count(since="<row>")', "rest": Count(from_end=True)}
+    steps = ["<bos>", "a", "<row>", "b"]
+    assert str(view_mask(At(column="column", row="row-1"), steps, counters=counters)).splitlines()[1:] == [
+        "              row     0 0     1 1",
+        "           column     0 1     0 1",
+        "row column        <bos> a <row> b",
+        "  0      0  <bos>     · ·     · ·",
+        "  0      1      a     · ·     · ·",
+        "  1      0  <row>     ■ ·     · ·",
+        "  1      1      b     · ■     · ·",
+    ]
+    source = ["x", "y", "z", "<pad>"]
+    pattern = At(rest="row") | Global(tokens="x", sees_all=False)
+    assert str(view_mask(str(pattern), steps[:3], source, counters=counters)).splitlines()[1:] == [
+        "     rest 2 1 0",
+        "row       x y z <pad>",
+        "  0 <bos> ■ · ■     ·",
+        "  0     a ■ · ■     ·",
+        "  1 <row> ■ ■ ·     ·",
+    ]
+    (ax,) = plot_mask(pattern, steps[:3], source, counters=counters).axes
+    assert [text.get_text() for text in ax.texts] == ["rest", "2", "1", "0", "", "row", "0", "0", "1"]
 
 
 def test_wide_invisible_and_control_characters_keep_the_columns_straight():
@@ -93,6 +118,9 @@ def test_weights_of_several_heads_in_half_precision():
         (lambda: view_mask(torch.ones(3, 1, 3, 3), TOKENS), "do not fit"),
         (lambda: view_mask(torch.ones(3, 3), [["a"], ["a", "b"]]), "as many for each row"),
         (lambda: view_mask(torch.full((2, 2), 0.5)), "must be boolean"),
+        (lambda: view_mask(torch.ones(3, 3), counters={"row": Count("+")}), "counters go with a pattern"),
+        (lambda: view_mask(At(row="row"), "ab"), "no counter 'row'"),
+        (lambda: view_mask(At(position="rest"), 2, "ab", counters={"rest": Count(from_end=True)}), "from the end"),
         (lambda: view_mask(torch.ones(0, 3)), "cannot show"),
         (lambda: plot_mask(torch.ones(65, 1, 2, 2)), "pass a slice"),
         (lambda: plot_attention(torch.ones(3, 3), mask=torch.ones(2, 2)), "does not fit"),

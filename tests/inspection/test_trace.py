@@ -101,6 +101,8 @@ def test_a_reversing_model_is_shown_in_its_own_order(adder_folder):
     trace = trace_model(model, tokenizer, "12+345")
     assert (trace.key_tokens, trace.query_tokens) == ([*"543+21"], ["<bos>", *"753"])
     assert "+ learned offset bias" in str(trace)
+    assert (trace.query_counters, trace.key_counters) == ({"place": [0, 1, 2, 3]}, {"place": [0, 1, 2, None, 0, 1]})
+    assert str(trace).split("\n\n")[6].splitlines()[1].split() == ["place", *"01201"]
     with pytest.warns(MaskDecWarning, match="leading zero"):
         trace_model(model, tokenizer, "01+1")
 

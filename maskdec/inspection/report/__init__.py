@@ -11,8 +11,8 @@ from typing import Any
 import jinja2
 from torch import Tensor
 
-from maskdec.inspection.recording import AttentionName, Axis, Recording, record, token_names
-from maskdec.inspection.tables import visible
+from maskdec.inspection.recording import AttentionName, Recording, record, token_names
+from maskdec.inspection.tables import Axis, visible
 
 MASK_NAMES: dict[AttentionName, tuple[str, str]] = {
     "encoder": ("Pad mask", "The encoder sees the source, but not its padding."),
@@ -56,7 +56,10 @@ def attention_report(model: Any, tokenizer: Any, text: str, *, pad_to: int = 0) 
     page = templates.from_string(_read("page.html.jinja")).render(
         recording=recording,
         reverse=tokenizer.reverse,
-        rows=[written],
+        on_paper=tokenizer.reverse and len(recording.rows) > 1,
+        rows=[written[row.start : row.stop] for row in recording.rows],
+        source=list(map(visible, recording.source.tokens)) if model.config.cross_pattern else [],
+        counters={name: _spelled(text, tokenizer) for name, text in (model.config.counters or {}).items()},
         masks=[_caption(name, model.config, tokenizer) for name in attentions],
         data={
             "model": _model_name(model),
@@ -88,12 +91,18 @@ def _shortened(text: str) -> str:
 
 
 def _caption(attention: AttentionName, config: Any, tokenizer: Any) -> dict[str, Any]:
-    def spelled(ids: re.Match[str]) -> str:
-        return f"tokens={token_names(tokenizer, [int(each) for each in re.findall('[0-9]+', ids[0])])}"
-
     title, rule = MASK_NAMES[attention]
-    pattern = re.sub(r"tokens=[\[(][0-9, ]+[\])]", spelled, getattr(config, f"{attention}_pattern") or "")
-    return {"attention": attention, "title": title, "rule": rule, "pattern": pattern}
+    pattern, bias = (_spelled(getattr(config, f"{attention}_{kind}") or "", tokenizer) for kind in ("pattern", "bias"))
+    return {"attention": attention, "title": title, "rule": rule, "pattern": pattern, "bias": bias}
+
+
+def _spelled(text: str, tokenizer: Any) -> str:
+    """A pattern or a counter with its tokens as text, where it has their ids."""
+
+    def names(ids: re.Match[str]) -> str:
+        return f"{ids[1]}={token_names(tokenizer, [int(each) for each in re.findall('[0-9]+', ids[2])])}"
+
+    return re.sub(r"\b(tokens|since)=([\[(][0-9, ]+[\])]|[0-9]+)", names, text)
 
 
 def _written(recording: Recording, tokenizer: Any) -> list[dict[str, Any]]:
@@ -133,7 +142,8 @@ def _attention(recording: Recording, attention: AttentionName, tokenizer: Any) -
 
 
 def _axis(axis: Axis) -> dict[str, Any]:
-    return {"tokens": list(map(visible, axis.tokens)), "counters": axis.counters}
+    positions = list(range(len(axis.tokens)))
+    return {"tokens": list(map(visible, axis.tokens)), "counters": {"position": positions, **axis.counters}}
 
 
 def _packed(grid: Tensor, dtype: str) -> str:

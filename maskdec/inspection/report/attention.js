@@ -43,7 +43,7 @@ class Attention {
     const tokens = { query: describeToken(this.queries, row), key: describeToken(this.keys, column) };
     const mask = this.mask[index] ? "allowed" : "forbidden";
     if (!head) return { ...tokens, mask };
-    const weight = this.mask[index] ? formatShare(head.weights[index]) : "0";
+    const weight = formatShare(head.weights[index]);
     return { ...tokens, score: head.scores[index].toFixed(4), mask, weight };
   }
 
@@ -64,5 +64,6 @@ class Attention {
 }
 
 function formatShare(share) {
+  if (share === 0) return "0";
   return share < 1e-4 ? share.toExponential(1) : share.toFixed(4);
 }

@@ -141,7 +141,7 @@ function save() {
   savePicture(shownView(), titles, `${name.replace(/[^\p{L}\p{N}-]+/gu, "-")}.png`);
 }
 
-new Written(byId("written"), data.written, attentions.get("decoder").queries);
+new Written(byId("written"), data.written, attentions.get("cross"));
 for (const tab of byId("tabs").children) tab.onclick = () => change({ attention: attentions.get(tab.dataset.attention) });
 byId("counter").onchange = (event) => change({ counter: event.target.value });
 byId("fit").onchange = () => change({});

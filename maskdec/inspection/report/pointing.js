@@ -192,9 +192,10 @@ class Grid extends PointableArea {
 class Written extends PointableArea {
   first = 0;
 
-  constructor(node, steps, axis) {
+  constructor(node, steps, cross) {
     super(node);
-    Object.assign(this, { steps, axis, tokens: [...node.querySelectorAll("li")] });
+    Object.assign(this, { steps, cross, tokens: [...node.querySelectorAll("li")] });
+    this.sourceTokens = document.querySelectorAll("#source li");
   }
 
   itemAt(x, y) {
@@ -204,7 +205,8 @@ class Written extends PointableArea {
 
   moved(step, down, right) {
     const rows = [...this.node.children];
-    if (!down || rows.length === 1) return clamp(step + down + right, 0, this.tokens.length - 1);
+    const onward = getComputedStyle(this.node).direction === "rtl" ? -right : right;
+    if (!down || rows.length === 1) return clamp(step + down + onward, 0, this.tokens.length - 1);
     const row = this.tokens[step].parentNode;
     const column = [...row.children].indexOf(this.tokens[step]);
     const { children } = rows[clamp(rows.indexOf(row) + down, 0, rows.length - 1)];
@@ -219,7 +221,7 @@ class Written extends PointableArea {
     const { token, probability, other, other_probability: otherProbability } = this.steps[step];
     const rank = otherProbability > probability ? "first choice" : "second choice"; // beams and sampling may pass it over
     return {
-      reads: describeToken(this.axis, step),
+      reads: describeToken(this.cross.queries, step),
       writes: `${token}  with probability ${formatShare(probability)}`,
       [rank]: `${other}  with probability ${formatShare(otherProbability)}`,
     };
@@ -227,6 +229,10 @@ class Written extends PointableArea {
 
   mark(step, on) {
     this.tokens[step].classList.toggle("pointed", on);
+    this.sourceTokens.forEach((token, column) => {
+      const allowed = this.cross.mask[step * this.cross.width + column];
+      token.className = !on ? "" : allowed ? "seen" : "unseen";
+    });
   }
 
   reveal() {
