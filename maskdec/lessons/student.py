@@ -82,7 +82,7 @@ def train_student(recipe: Recipe, mistake: str | None) -> Student:
     losses: list[float] = []
     curve: list[Point] = []
     stops = {settings.steps * point // CURVE_POINTS for point in range(1, CURVE_POINTS + 1)}
-    for step in trange(settings.steps, desc=mistake or "right masks", unit="step", leave=False, disable=None):
+    for step in trange(settings.steps, desc=mistake or "right masks", unit="step", leave=False, mininterval=1):
         loss, gradient_norm = learner.compute_gradients(batches[step], step)
         learner.update(step, gradient_norm)
         losses.append(loss.item())

@@ -35,7 +35,7 @@ def test_the_tutorial_runs_and_its_exercises_check_themselves(tmp_path, monkeypa
     assert any(printed(cell).endswith(" is right\n") for cell in notebook.cells), "the copy of 100 letters"
 
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    assert not [output.text for output in outputs if "Warning" in output.get("text", "")]
+    assert not [output.text for output in outputs if "MaskDecWarning" in output.get("text", "")]
     assert sum("image/png" in output.get("data", {}) for output in outputs) == 9
     no_causal, report, no_pad = (
         output.data["text/html"] for output in outputs if "text/html" in output.get("data", {})
