@@ -63,7 +63,7 @@ def save_bar_chart(lengths: Sequence[int], outcomes: Sequence[Outcome], path: st
 
     band_of = _bands(sorted(set(lengths)))
     correct = pd.Series([outcome.correct for outcome in outcomes]).groupby([band_of[length] for length in lengths])
-    bands = correct.agg(["mean", "size"]).reindex(dict.fromkeys(band_of.values()))
+    bands = correct.agg(["mean", "size"]).reindex(list(dict.fromkeys(band_of.values())))
     figure = Figure(figsize=(8, 4), dpi=150, layout="constrained")
     axes = figure.subplots()
     bars = axes.bar([f"{band}\n({size:,})" for band, size in bands["size"].items()], 100 * bands["mean"])

@@ -23,7 +23,11 @@ from modeling_maskdec.spelling import TAGS_START, Spelling
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 TASK = "text2text-generation"
-METRICS = {"exact_match": "Exact match", "symbol_error_rate": "Symbol error rate"}
+METRICS = {
+    "exact_match": "Exact match",
+    "symbol_error_rate": "Symbol error rate",
+    "calibration_error": "Calibration error",
+}
 # Any other text in a recipe may be a path on the trainer's machine.
 PUBLIC_TEXT_FIELDS = {
     *("task", "positions", "initial_offset_bias", *PATTERN_FIELDS),

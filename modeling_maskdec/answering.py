@@ -84,7 +84,7 @@ class Answerer:
             text = row["source"] if "source" in row else next(iter(row.values()))
             if self.tokenizer.feature_separator is not None and isinstance(text, str) and "features" in row:
                 text += TAGS_START + (row["features"] if isinstance(row["features"], str) else "")
-        if not (self.sentences and isinstance(text, str) and text.strip()):
+        if not (self.sentences and isinstance(text, str)):
             return self._check_word(text)
         for word in {piece: None for piece, is_word in split_sentence(text) if is_word}:
             if word not in self._answered_words:
@@ -140,14 +140,16 @@ class Answerer:
     def _join(self, pieces: list[tuple[str, bool]]) -> Answer:
         """The sentence with each word's answer in its place."""
         writes_spaces = " " in (self.tokenizer.target_symbols or ())
-        separator, parts, words = self.tokenizer.target_separator or (" " if writes_spaces else ""), [], []
+        separator = self.tokenizer.target_separator or (" " if writes_spaces else "")
+        parts: list[str] = []
+        words: list[Answer] = []
         for piece, is_word in pieces:
             if is_word:
                 words.append({"word": piece} | self._answered_words[piece])
                 parts.append(words[-1]["generated_text"])
             else:
                 parts.append(WORD_GAP if separator and piece.isspace() else piece)
-        answer = {"generated_text": separator.join(filter(None, parts)), "words": words}
+        answer: Answer = {"generated_text": separator.join(filter(None, parts)), "words": words}
         return answer | ({"score": sum(word["score"] for word in words)} if self.scored else {})
 
 

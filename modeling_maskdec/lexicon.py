@@ -63,9 +63,9 @@ class Lexicon:
         self._as_written: dict[str, dict[str, float]] = {}
         self._caseless: dict[str, dict[str, float]] = {}
         for row in source.items() if isinstance(source, Mapping) else source:
-            entry = row if isinstance(row, Entry) else Entry(0, *row, None)
-            if not isinstance(entry.word, str) or not isinstance(entry.phones, str):
+            if not isinstance(row, Entry) and (isinstance(row, str) or [*map(type, row)] != [str, str]):
                 raise MaskDecError(f"A lexicon gives each word its answer as text, unlike {row!r:.70}.")
+            entry = row if isinstance(row, Entry) else Entry(0, row[0], row[1], None)
             word = unicodedata.normalize("NFC", entry.word)
             # Above 1, the number is no probability, but a cost or a count. The file's order then decides.
             weight = 1.0 if entry.probability is None else min(max(entry.probability, LEAST_PROBABILITY), 1.0)

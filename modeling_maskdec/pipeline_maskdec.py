@@ -29,7 +29,7 @@ def model_answerer(
 ) -> Answerer:
     """Other keywords go to `generate()`."""
     stored = settings.get("generation_config") or model.generation_config
-    search = {}
+    search: dict[str, Any] = {}
     for name, default in SEARCH_DEFAULTS.items():
         choices = settings.pop(name, None), getattr(stored, name, None)
         search[name] = next((choice for choice in choices if choice is not None), default)

@@ -18,7 +18,9 @@ import maskdec_cli
 from maskdec import MaskDecError, MaskDecWarning
 from maskdec.data.pairs import read_pairs
 from maskdec.loading import load_model
+from maskdec.model_card import describe_model, render_card
 from maskdec.training import load_recipe, train
+from maskdec.training.models import new_model
 from modeling_maskdec.answering import Answerer, Output, batches_by_length, split_sentence
 
 pytestmark = pytest.mark.filterwarnings("error::maskdec.MaskDecWarning")
@@ -85,8 +87,8 @@ def test_a_sentence_keeps_its_punctuation(pipe, predict, lexicon):
     assert [word["word"] for word in answer["words"]] == ["It's", "dish", "mock", "dish"]
     alone = pipe(["dish", "mock", "dish"], return_scores=True)
     assert answer["score"] == pytest.approx(sum(word["score"] for word in alone), abs=1e-4)
-    status, out, (error,) = predict(sentence, "box " + "a" * 5000, "...", "--sentences", "--lexicon", lexicon)
-    assert (status, out) == (2, [spoken, "", ". . ."]) and "input 2" in error
+    status, out, (error,) = predict(sentence, "box " + "a" * 5000, "...", " ", "--sentences", "--lexicon", lexicon)
+    assert (status, out) == (2, [spoken, "", ". . .", ""]) and "input 2" in error
 
 
 @pytest.mark.parametrize(
@@ -154,7 +156,7 @@ def test_training_calibrates_scores_on_the_validation_words(predict, tmp_path, c
     rows = [f"{word}\t{phones}{' t' * (number % 10 == 0)}\n" for number, (word, phones) in enumerate(pairs)]
     (tmp_path / "dev.tsv").write_text("".join(rows), encoding="utf-8")
     settings = {"data.train": RELEASED / "words.tsv", "data.validation": tmp_path / "dev.tsv"}
-    settings |= {"training.start_from": MODEL, "training.steps": 1}
+    settings |= {"data.test": tmp_path / "dev.tsv", "training.start_from": MODEL, "training.steps": 1}
     with warnings.catch_warnings(action="ignore", category=MaskDecWarning):  # such as that the two files overlap
         fit = train(load_recipe(RELEASED / "pairs" / "recipe.yaml", settings), tmp_path / "run")["calibration"]
     assert fit["temperature"] < 1 and fit["error"] < fit["error_before"]
@@ -166,6 +168,12 @@ def test_training_calibrates_scores_on_the_validation_words(predict, tmp_path, c
     assert (answer, float(score)) == ("b o k s", pytest.approx(tokens.log_prob(batch["labels"]).sum().item(), abs=1e-3))
     lines = predict(*(word for word, _ in pairs), "--n-best", 1, model=tmp_path / "run")[1]
     assert sum(math.exp(float(line.split("\t")[1])) for line in lines) / len(lines) == pytest.approx(0.9, abs=0.05)
+
+    card = render_card("me/words", describe_model(tmp_path / "run", model, tokenizer))
+    assert f"by {100 * fit['error']:.1f} points" in card
+    with warnings.catch_warnings(action="ignore", category=MaskDecWarning):
+        corrected, _ = new_model(load_recipe(tmp_path / "run" / "recipe.yaml"), (model, tokenizer))
+    assert corrected.config.trained_temperature == fit["temperature"]
 
     command = ["evaluate", str(tmp_path / "run"), "--data", str(tmp_path / "dev.tsv")]
     assert maskdec_cli.main([*command, "--json", "--plot", str(tmp_path / "lengths.svg")]) == 0

@@ -23,7 +23,6 @@ def has_both_kinds(right: float, examples: int) -> bool:
 
 def calibrate(model: Any, tokenizer: Any, pairs: Sequence[tuple[str, str]]) -> dict[str, float] | None:
     """Record the best temperature for these validation pairs in the model's config. It changes no greedy answer."""
-    model.config.trained_temperature = None
     with warnings.catch_warnings(action="ignore", category=MaskDecWarning):  # training has spoken of these pairs
         outcomes = evaluate(model, tokenizer, pairs).outcomes
     correct = [outcome.correct for outcome in outcomes]

@@ -28,6 +28,8 @@ def new_model(recipe: Recipe, saved: ModelAndTokenizer | None = None) -> ModelAn
     if saved:
         tokenizer = grown_tokenizer(saved[1], tokenizer, keep_settings=bool(task.must_learn()))
         facts = grown_facts(saved[0].config, facts)
+        if task.must_learn():  # corrections change little, and may have no validation pairs to calibrate on
+            facts["trained_temperature"] = saved[0].config.trained_temperature
     vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
     facts |= {"vocab_size": len(vocabulary), "vocabulary": vocabulary, "trained_task": task.record()}
     config = MaskDecConfig(**facts, **asdict(recipe.model))
