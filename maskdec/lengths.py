@@ -21,6 +21,7 @@ from maskdec.tasks.task import Task
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 MARKERS = "osD^vP*X"
+MOST_TICK_LABELS = 16
 
 
 @dataclass
@@ -142,6 +143,16 @@ def lengths_table(curves: Sequence[Curve]) -> str:
     return f"exact match (%) by length\n{table.to_string(col_space=6)}"
 
 
+def _tick_labels(lengths: Sequence[int]) -> list[str]:
+    """Empty where one would run into the one before it, on a logarithmic axis."""
+    least_ratio, labels, last = (lengths[-1] / lengths[0]) ** (1 / MOST_TICK_LABELS), [], 0
+    for length in lengths:
+        has_room = length >= last * least_ratio
+        labels.append(f"{length:,}" if has_room else "")
+        last = length if has_room else last
+    return labels
+
+
 def plot_lengths(curves: Sequence[Curve], path: str | Path, title: str | None = None) -> None:
     """A line for each mean, in a band from the worst seed to the best. The file's suffix picks the format."""
     from matplotlib.figure import Figure  # imported here, since the table alone does not need it
@@ -161,7 +172,7 @@ def plot_lengths(curves: Sequence[Curve], path: str | Path, title: str | None = 
         labels.append(f"longest in training: {trained:,}")
     lengths = curves[0].lengths
     axes.set(xscale="log", xlabel="length", ylabel="exact match (%)", ylim=(-3, 103))
-    axes.set_xticks(lengths, [f"{length:,}" for length in lengths])
+    axes.set_xticks(lengths, _tick_labels(lengths))
     axes.minorticks_off()
     axes.spines[["top", "right"]].set_visible(False)
     axes.set_title(title or "", parse_math=False)

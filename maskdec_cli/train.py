@@ -21,7 +21,7 @@ def main(argv: Sequence[str]) -> int | None:
         "Any field of the recipe can be overridden, as in --training.steps 500 or --model.dropout 0.1. "
         "The sections are model, tokenizer, data and training; a run's recipe.yaml lists every field."
     )
-    parser.add_argument("recipe", metavar="RECIPE", help="addition, long-addition, arithmetic, pairs or a YAML file")
+    parser.add_argument("recipe", metavar="RECIPE", help="a built-in one, such as long-addition, or a YAML file")
     parser.add_argument("--output", metavar="DIR", required=True, help="a new or empty folder for the model")
     parser.add_argument("--seed", metavar="N", type=int, help="seeds the weights, the dropout and the data")
     parser.add_argument("--resume", action="store_true", help="continue the run in DIR from its last checkpoint")

@@ -13,11 +13,10 @@ from maskdec.lengths import lengths_table, measure_lengths, plot_lengths
 from maskdec.training import load_recipe, train
 
 SCHEMES = ("sinusoidal", "learned", "rotary", "alibi", "none")
-# A model that has to find out where to look gets a second decoder layer and more steps than the recipe's.
+# A model that has to find out where to look gets a second decoder layer, and more steps than the recipe's.
 PLAIN_MASKS = {
     **{f"model.{attention}_pattern": None for attention in ("encoder", "decoder", "cross")},
     "model.decoder_layers": 2,
-    "training.steps": 600,
     "training.evaluate_every": 200,
 }
 
@@ -27,6 +26,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path, help="for the runs; those that are there already are kept")
     parser.add_argument("--task", default="copy", choices=("copy", "reverse", "parity"))
     parser.add_argument("--schemes", nargs="*", default=SCHEMES, choices=SCHEMES)
+    parser.add_argument("--steps", type=int, default=600, help="for the models with plain masks")
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--lengths", type=int, nargs="+", default=[5, 10, 11, 13, 16, 20, 30, 100])
     parser.add_argument("--count", type=int, default=100)
@@ -34,7 +34,8 @@ def main() -> None:
     args = parser.parse_args()
 
     variants: dict[str, dict[str, Any]] = {"windows": {}}
-    variants |= {scheme: PLAIN_MASKS | {"model.positions": scheme} for scheme in args.schemes}
+    plain = PLAIN_MASKS | {"training.steps": args.steps}
+    variants |= {scheme: plain | {"model.positions": scheme} for scheme in args.schemes}
     curves = []
     for name, overrides in variants.items():
         runs = [args.folder / f"{args.task}-{name}-{seed}" for seed in range(args.seeds)]

@@ -88,7 +88,8 @@ def _links(config: MaskDecConfig, masker: Masker, query: Layout, key: Layout) ->
     rows, columns = query.as_rows(), key.as_columns()
     visible = is_visible(rows, columns, masker.causal)
     mask = masker.dense(query, key, visible[:, None])
-    distance = (rows["position"] - columns["position"]) * (config.positions in ("rotary", "alibi"))
+    distance = rows["position"] - columns["position"]
+    distance = distance.abs() if masker.alibi_heads else distance * (config.positions == "rotary")
     allowed = visible if mask.allowed is None else mask.allowed[:, 0]
     return allowed, distance if mask.offsets is None else _mix(distance, mask.offsets)
 

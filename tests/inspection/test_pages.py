@@ -25,5 +25,5 @@ def test_examples_print_what_the_page_shows(page, adder_folder, tmp_path, monkey
 
 
 def test_the_pages_show_every_picture_and_no_other():
-    text = "".join((DOCS / page).read_text(encoding="utf-8") for page in PAGES)
+    text = "".join(page.read_text(encoding="utf-8") for page in DOCS.glob("*.md"))
     assert set(re.findall(r"\(images/(.*?)\)", text)) == {path.name for path in (DOCS / "images").iterdir()}

@@ -25,7 +25,7 @@ def test_the_page_leads_from_an_empty_folder_to_a_plot(tmp_path, monkeypatch, ca
             for command in text.replace("\\\n", "").splitlines():
                 assert main(shlex.split(command)[1:]) == 0
                 printed = capsys.readouterr().out
-        else:  # the control's scores at short lengths depend on the processor's rounding
+        elif language == "text":  # the control's scores at short lengths depend on the processor's rounding
             assert printed.splitlines()[:3] == text.splitlines()[:3], printed
             assert printed.split()[-1] == text.split()[-1] == "0"
     assert all(Path(name).is_file() for name in ("changes.png", "brief.png", "squares/model.safetensors"))

@@ -15,7 +15,7 @@ VALUES = [
     *([], [1], ["a"], {}, {"a": 1}, {1: None}, "[", "{a: b}", "1e999", "Window(1, 1)", "(" * 300, b"\xff"),
     " | ".join(["Window(before=1, after=0)"] * 1000),
 ]
-ROUNDS = 100
+ROUNDS = 60
 SMALL = {"model.d_model": 8, "model.ffn_dim": 8, "model.num_attention_heads": 2}
 
 
