@@ -38,6 +38,21 @@ Result = dict[str, Any]
 
 # Encoders that double as causal language models must be told which they are.
 AS_DECODER = {"is_decoder": True, "causal": True, "attn_type": "uni"}
+# What a default config leaves open, though its model needs it or would lack a kind of layer without it.
+COMPLETIONS: dict[str, dict[str, Any]] = {
+    "bamba": {"attn_layer_indices": [1]},
+    "cohere_compass_text": {"rope_parameters": {"full_attention": {"rope_type": "default", "rope_theta": 1e4}}},
+    "dbrx": {"attn_config": {"rope_theta": 1e4, "clip_qkv": 8}},
+    "deepseek_v2": {"num_experts_per_tok": 2},
+    "dots1": {"n_routed_experts": 4, "n_shared_experts": 1, "num_experts_per_tok": 2},
+    "granitemoehybrid": {"layer_types": ["linear_attention", "full_attention"] * 16},
+    "hunyuan_v1_dense": {"head_dim": 128},
+    "hunyuan_v1_moe": {"head_dim": 128},
+    "lfm2_moe": {"layer_types": ["conv", "full_attention"] * 16},
+    "ministral": {"head_dim": 128},
+    "nemotron": {"num_key_value_heads": 8},
+    "xmod": {"default_language": "en_XX"},
+}
 
 
 @dataclass(frozen=True)
@@ -56,7 +71,7 @@ def architectures() -> list[Architecture]:
 
 
 def build(architecture: Architecture) -> Any:
-    config = transformers.AutoConfig.for_model(architecture.model_type)
+    config = transformers.AutoConfig.for_model(architecture.model_type, **COMPLETIONS.get(architecture.model_type, {}))
     if not architecture.causal:
         return tiny_model(config, transformers.AutoModelForSeq2SeqLM.from_config)
     config.update({name: value for name, value in AS_DECODER.items() if hasattr(config, name)})

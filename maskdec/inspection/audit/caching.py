@@ -1,6 +1,7 @@
 """Checks that decoding with a cache gives what one full pass gives."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -67,9 +68,12 @@ def _against_full_pass(probe: Probe, batch: Batch, prompt: int) -> dict[str, Any
 def _stepwise(probe: Probe, batch: Batch, prompt: int) -> Tensor:
     """A prompt, then two tokens at once (where a misaligned mask shows), then one at a time."""
     pieces, start = [], 0
+    is_recurrent = probe.subject.kind == "decoder" and probe.is_without_attention
     state: dict[str, Any] = {}
     for stop in (prompt, *range(prompt + 2, probe.lengths["target"] + 1)):
         step = batch.with_side("target", batch.ids["target"][:, start:stop], batch.real["target"][:, :stop])
+        if start and is_recurrent:  # its state holds no padding to hide, and generate() sends it no mask either
+            step = replace(step, send_masks=False)
         result = probe.call(step, use_cache=True, **state)
         state = _cache_in(probe, result)
         pieces.append(probe.read(result, step)["target"])
@@ -80,7 +84,7 @@ def _stepwise(probe: Probe, batch: Batch, prompt: int) -> Tensor:
 def _cache_in(probe: Probe, result: Any) -> dict[str, Any]:
     """The cache, under the name that generate() would use, unless the model cannot take that name."""
     fields = dict(result) if isinstance(result, Mapping) else {}
-    state = {name: fields[name] for name in ("cache", "past_key_values", "cache_params") if name in fields}
+    state = {name: fields[name] for name in ("cache", "past_key_values", "cache_params", "state") if name in fields}
     if not state:
         raise NotRun("the model returned no cache")
     if not all(map(probe.subject.takes, state)):

@@ -42,14 +42,16 @@ ROW_NUMBER = "positions are counted along the batch axis: see batch_first in the
 CACHE_FIRST_PASS = "the output depends on how many tokens follow, or use_cache changes the mask"
 CACHE_MISALIGNED = (
     "a cached step loses its place: positions restart at 0, the causal mask is aligned top-left (is_causal=True), "
-    "or the cache is not passed on"
+    "or a cached state is not passed on"
 )
 CACHE_LATER_STEP = "a step of one token uses another mask or position than the full pass, as when it forgets a window"
 CAUSAL_CROSS = "cross-attention has a causal mask; the whole source is known from the start, so hide only its padding"
 POSITIONS_SHIFT = (
     "positions count padding too. Pad on the right, or pass position_ids that count real tokens (generate() does)"
 )
-CACHE_WINDOW = "the cache forgets the window: it shows keys that have left it, or drops or misplaces those still in it"
+CACHE_WINDOW = (
+    "the cache or the full pass forgets the window: it shows keys that have left it, or drops those still in it"
+)
 NO_SOURCE = "the cross mask is empty, or the encoder's output never reaches the decoder"
 ONLY_IN_TRAINING = "the model takes another path when self.training is set"
 BATCH_STATISTICS = "a batch norm takes its statistics over all rows and positions, padding and later tokens included"

@@ -181,10 +181,8 @@ def empty_source(probe: Probe) -> Iterator[Finding]:
 
 def batch(probe: Probe) -> Iterator[Finding]:
     # A 3-D mask runs only where the batch size equals the head count, so those sizes go first.
-    heads = {call.heads for call in probe.watch(probe.plain)} | {
-        getattr(probe.subject.text_config, "num_attention_heads", None)
-    }
-    head_counts = sorted(count for count in heads if isinstance(count, int) and 1 < count <= 256)
+    heads = {call.heads for call in probe.watch(probe.plain)} | probe.subject.sizes("num_attention_heads")
+    head_counts = sorted(count for count in heads if 1 < count <= 256)
     for size in dict.fromkeys([*(head_counts[:3] or (2, 4, 8)), ROWS]):
         try:
             finding = next(_neighbours(probe, size), None)

@@ -207,6 +207,11 @@ class Probe:
         """Whether an attention call's shape tells which stack made it."""
         return len(set(self.lengths.values())) == len(self.lengths)
 
+    @cached_property
+    def is_without_attention(self) -> bool:
+        """Whether the config names no attention heads and no softmax runs over the positions, as in Mamba."""
+        return not (self.subject.sizes("num_attention_heads") or self.watch(self.plain))
+
     def drift(self, outputs: Outputs) -> float:
         """How far these outputs for the plain batch lie from the first ones."""
         return max(float(Change.between(self.plain_outputs[side], outputs[side]).relative.max()) for side in outputs)

@@ -104,10 +104,16 @@ class Subject:
     @property
     def windows(self) -> list[int]:
         """The windows and chunk sizes that the config names, where a sequence can be longer."""
-        settings = self.text_config.to_dict() if self.config else {}
+        return sorted(size for size in self.sizes(*WINDOW_FIELDS) if 0 < size < self.max_length)
+
+    def sizes(self, *names: str) -> set[int]:
+        """The numbers under these names in the config, for the whole model or for single layers."""
+        if not self.config:
+            return set()
+        settings = self.text_config.to_dict()
         parts = [settings, *(settings.get("per_layer_config") or {}).values()]
-        sizes = {part.get(name) for part in parts for name in WINDOW_FIELDS if type(part.get(name)) is int}
-        return sorted(size for size in sizes if 0 < size < self.max_length)
+        values = [part.get(self.text_config.attribute_map.get(name, name)) for part in parts for name in names]
+        return {value for value in values if type(value) is int}
 
     def token_ids(self, *roles: str) -> list[int]:
         """The ids that the config gives to roles such as "pad" and "eos"."""

@@ -33,6 +33,7 @@ MODEL_WIDTH = re.compile(
 LAYER_COUNT = re.compile(
     r"(n|num)_(hidden_|encoder_|decoder_)?layers?|(.*_)?(encoder|decoder)_layers|depth|num_blocks|num_layers_per_stack"
 )
+LAYER_KINDS = re.compile(r"(layer|block)_types")
 LAYER_INDICES = re.compile(r".*(_layers|_layer_ids|_layer_indices|_idxs)")
 LAYER_PERIOD = re.compile(
     r".*(_layer_period|_layer_offset|_dense_replace|_dense_layers|_layer_start_index|sparse_step)"
@@ -42,7 +43,7 @@ TOKEN_ID = re.compile(r".*token_(id|ids|index)|(bos|eos|pad|unk|mask)_index")
 CEILINGS = {
     re.compile(r".*vocab(_size.*)?"): VOCABULARY,
     re.compile(r".*(intermediate_size|ffn_dim|ffn_hidden_size).*|d_ff|dff|dim_ff|[dn]_inner|feed_forward_size"): 64,
-    re.compile(r".*(_rank|d_state|state_size|_per_layer_input)"): 16,
+    re.compile(r".*(_rank|d_state|state_size)|hidden_size_per_layer_input"): 16,
     re.compile(r"(moe_)?(n|num)_(local_|routed_)?experts|zero_expert_num"): 4,
     re.compile(r"num_experts_per_tok(en)?|moe_(k|topk|top_k)|top_k_experts"): 2,
     re.compile(r"n_groups?|topk_group|num_expert_group|mamba_n_groups"): 1,
@@ -56,10 +57,10 @@ class Plan:
 
     head_width: int  # the least that a head keeps
     fewer_heads: bool
-    fewer_layers: bool
+    rounds_of_layers: int | None  # how often to run through the kinds of layer; None keeps all layers
 
 
-PLANS = [Plan(*choice) for choice in itertools.product((8, 32), (True, False), (True, False))]
+PLANS = [Plan(*choice) for choice in itertools.product((8, 32), (True, False), (1, 2, None))]
 
 
 def tiny_model(config: Any, build: Callable[[Any], Any], attention: str | None = None) -> Any:
@@ -67,12 +68,20 @@ def tiny_model(config: Any, build: Callable[[Any], Any], attention: str | None =
     failures = []
     for plan in PLANS:
         try:
-            settings = shrink(config.to_dict(), plan)
-            return _working_model(type(config).from_dict(settings, attn_implementation=attention), build)
+            small = type(config).from_dict(shrink(config.to_dict(), plan), attn_implementation=attention)
+            if lost := _kinds_of_layer(config) - _kinds_of_layer(small):
+                raise MaskDecError(f"it would have no layer of the kind {lost.pop()}")
+            return _working_model(small, build)
         except Exception as error:  # a config may refuse a size in any way
             failures.append(error)
-    reason = " ".join(str(failures[0].__cause__ or failures[0]).split())[:300]
+    cause = failures[0].__cause__ or failures[0]
+    reason = " ".join(f"{type(cause).__name__}: {cause}".split())[:300]
     raise MaskDecError(f"no small version of this {config.model_type} config runs: {reason}") from failures[0]
+
+
+def _kinds_of_layer(config: Any) -> set[str]:
+    text = config.get_text_config()
+    return {str(kind) for name in ("layer_types", "layers_block_type") for kind in getattr(text, name, None) or ()}
 
 
 def _working_model(config: Any, build: Callable[[Any], Any]) -> Any:
@@ -124,7 +133,7 @@ def _shrink_part(part: Settings, plan: Plan, new_ids: dict[int, int]) -> Setting
                 return max(1, value // factor)
         return min([value, *(most for names, most in CEILINGS.items() if names.fullmatch(name))])
 
-    part = _with_fewer_layers(part) if plan.fewer_layers else part
+    part = _with_fewer_layers(part, plan.rounds_of_layers) if plan.rounds_of_layers else part
     return {name: resized(name, value) for name, value in part.items()}
 
 
@@ -164,7 +173,7 @@ def _largest_divisor(numbers: list[int], least: int) -> int:
     return max((n for n in range(1, common + 1) if common % n == 0 and min(numbers) // n >= least), default=1)
 
 
-def _with_fewer_layers(part: Settings) -> Settings:
+def _with_fewer_layers(part: Settings, rounds: int) -> Settings:
     """The first layers, up to where each kind of layer has occurred."""
     counts = {name: value for name, value in part.items() if LAYER_COUNT.fullmatch(name) and type(value) is int}
     lists = {name: value for name, value in part.items() if isinstance(value, list) and value}
@@ -172,11 +181,12 @@ def _with_fewer_layers(part: Settings) -> Settings:
     indices = {name: value for name, value in lists.items() if LAYER_INDICES.fullmatch(name) and name not in per_layer}
 
     firsts = [1, *_numbers(part, LAYER_PERIOD), *(value[0] for value in indices.values() if type(value[0]) is int)]
-    for kinds in per_layer.values():
+    cycles = [value for name, value in lists.items() if LAYER_KINDS.fullmatch(name)]
+    for kinds in (*per_layer.values(), *cycles):
         first_of_each = {kinds.index(kind) for kind in kinds}
         if len(first_of_each) <= 5:  # more values than that are numbers, not kinds
             firsts += first_of_each
-    kept = max(firsts) + 1
+    kept = (max(firsts) + 1) * rounds
 
     changes: Settings = {}
     if part.get("num_kv_shared_layers"):  # the last layers reuse the keys of earlier ones of their kind
