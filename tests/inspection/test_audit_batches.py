@@ -89,6 +89,48 @@ def test_a_model_that_ignores_the_restarts():
     assert failures(audit_model(bloom, batch=flattened()))["packing"].cause == causes.PLAIN_CAUSAL_MASK
 
 
+@pytest.mark.parametrize(
+    "marks",
+    [{"attention_mask": NUMBERS + 1}, {"seq_idx": NUMBERS}, {"cu_seq_lens_q": torch.tensor([0, 4, 7, 12])}],
+    ids=lambda marks: next(iter(marks)),
+)
+def test_other_ways_to_mark_documents(llama, marks):
+    finding = failures(audit_model(llama, batch={"input_ids": flattened()["input_ids"], **marks}))["packing"]
+    assert (finding.query, finding.key) == (4, 3)
+
+
+@pytest.mark.parametrize("cross_mask_knows_documents", [True, False])
+def test_packed_pairs(t5, cross_mask_knows_documents):
+    source, target = torch.tensor([[0, 0, 0, 1, 1]]), torch.tensor([[0, 0, 1, 1]])
+
+    def model(source_ids, target_ids):
+        states = t5.encoder(source_ids, attention_mask=additive(source[:, :, None] == source[:, None]))[0]
+        cross = (target[:, :, None] == source[:, None]) | (not cross_mask_knows_documents)
+        masks = {"attention_mask": additive(block_mask(target)[:, 0]), "encoder_attention_mask": additive(cross)}
+        return t5.decoder(target_ids, encoder_hidden_states=states, use_cache=False, **masks)[0]
+
+    def additive(allowed):
+        return torch.where(allowed, 0.0, -torch.inf)[:, None]
+
+    batch = {"input_ids": torch.tensor([[5, 6, 7, 8, 9]]), "decoder_input_ids": torch.tensor([[2, 3, 2, 4]])}
+    report = audit_model(model, batch=batch, documents=(source, target), kind="encoder-decoder", vocab_size=40)
+    assert report.checks["packing"].status == ("passed" if cross_mask_knows_documents else "failed"), report
+
+
+def test_a_prompt_without_labels_may_see_all_of_itself(llama):
+    ids, mask = flattened()["input_ids"], block_mask(NUMBERS * 0)
+    mask[..., :4] = True
+    batch = {"input_ids": ids, "attention_mask": mask}
+    assert audit_model(llama, batch=batch | {"labels": ids.masked_fill(NUMBERS == 0, -100)}).passed
+    assert list(failures(audit_model(llama, batch=batch | {"labels": ids}))) == ["future"]
+
+
+def test_labels_that_are_shifted_already_get_a_warning(llama):
+    ids = flattened()["input_ids"]
+    (finding,) = audit_model(llama, batch={"input_ids": ids[:, :-1], "labels": ids[:, 1:]}).findings
+    assert (finding.severity, finding.cause) == ("warning", causes.SHIFTED_TWICE)
+
+
 def test_documents_can_be_told_and_a_leak_in_a_later_row_is_found(llama):
     ids, numbers = flattened()["input_ids"].repeat(2, 1), NUMBERS.repeat(2, 1)
     batch = {"input_ids": ids, "attention_mask": block_mask(numbers)}

@@ -3,9 +3,10 @@
 from importlib.resources import files
 
 import pytest
+import torch
 from support import PAD, PLACE_MASKS, tiny_model
 
-from maskdec import Global, Place, Segments, Strided, Window
+from maskdec import At, Global, Place, Segments, Strided, Window
 from maskdec.inspection import audit_model
 from maskdec.training import load_recipe
 from maskdec.training.models import new_model
@@ -23,6 +24,13 @@ SETTINGS = {
     "narrow windows": dict.fromkeys(["encoder_pattern", "decoder_pattern", "cross_pattern"], Window(before=0, after=0)),
     "causal cross on purpose": {"cross_pattern": Window(before=99, after=0), "encoder_pattern": Strided(2)},
     "only the first step": {"decoder_pattern": Global(first=1), "encoder_pattern": Place(before=0, after=1)},
+    "masks that follow the tokens written": {
+        "encoder_layers": 0,
+        "positions": "none",
+        "counters": {"head": "Count(3)", "column": "Count(since=3)"},
+        "decoder_pattern": At(column="column") | Window(before=1, after=0),
+        "cross_pattern": At(position="head"),
+    },
     "segments": {"encoder_pattern": Segments(((0,), (0, 1))), "segment_token_id": 10},
 }
 
@@ -50,3 +58,9 @@ def test_a_trained_model_passes(adder_folder, capsys):
 def test_an_empty_cross_mask_fails():
     report = audit_model(tiny_model(cross_pattern=Global(tokens=(PAD,), sees_all=False)))
     assert (report.verdict, report.checks["source"].status) == ("failed", "failed")
+
+
+@pytest.mark.parametrize(("source", "status"), [([1, 2, 10, 3], "passed"), ([16, 17, 18, 19], "failed")])
+def test_a_cross_mask_for_digits_is_empty_on_a_batch_of_letters(source, status):
+    batch = {"input_ids": torch.tensor([source]), "labels": torch.tensor([[5, 1, 15]])}
+    assert audit_model(tiny_model(**PLACE_MASKS, vocab_size=20), batch=batch).checks["source"].status == status

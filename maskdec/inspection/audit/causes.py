@@ -88,7 +88,7 @@ SHIFTED_TWICE = "most transformers decoders shift the labels themselves, and wou
 
 def safe_packing(ways: list[str]) -> str:
     if not ways:
-        return "the model does not keep packed documents apart in any of these ways; give each its own row"
+        return "none of these ways keeps documents apart; give each its own row, or test your own way with batch="
     return f"the model hides other documents only in some calls. Safe: {'; or '.join(ways)}"
 
 
