@@ -117,6 +117,11 @@ def test_packed_pairs(t5, cross_mask_knows_documents):
     assert report.checks["packing"].status == ("passed" if cross_mask_knows_documents else "failed"), report
 
 
+def test_a_field_that_the_model_cannot_take_is_named(llama):
+    report = audit_model(lambda ids: llama(ids).logits, batch=flattened(), kind="decoder", vocab_size=40)
+    assert "no parameter for position_ids" in failures(report)["packing"].cause
+
+
 def test_a_prompt_without_labels_may_see_all_of_itself(llama):
     ids, mask = flattened()["input_ids"], block_mask(NUMBERS * 0)
     mask[..., :4] = True

@@ -26,7 +26,10 @@ def packed_batch(probe: Probe) -> Iterator[Finding]:
         seeing = int(batch.documents[breach.query_side][breach.row, breach.query])
         seen = int(batch.documents[breach.key_side][breach.row, place["key"]])
         summary = f"document {seeing} sees document {seen}"
-        yield Finding(check="packing", summary=summary, cause=_cause(probe, breach), **place)
+        cause = _cause(probe, breach)
+        if unsent := [name for name in batch.arguments or () if not probe.subject.takes(name)]:
+            cause += f". The model has no parameter for {' or '.join(unsent)}, so it ran without"
+        yield Finding(check="packing", summary=summary, cause=cause, **place)
 
 
 def ways_to_pack(probe: Probe) -> Iterator[Finding]:
