@@ -30,6 +30,7 @@ def read_collated(subject: Subject, collated: Any, documents: Any) -> Batch:
         mask = _token_mask(mask_name, fields.get(mask_name), ids[side])
         side_labels = labels.get("labels") if side == subject.sides[-1] else None
         real[side] = mask != 0 if mask is not None else ~_unmarked_padding(subject, side, ids[side], side_labels)
+        marks: Tensor | None
         if side in told:
             marks = _like(ids[side], "documents", told[side])
         else:

@@ -53,12 +53,13 @@ def ways_to_pack(probe: Probe) -> Iterator[Finding]:
         raise NotRun("the model does not run with position_ids that restart")
     if leaking:
         isolation, breach = next(iter(leaking.values()))
+        place: dict[str, Any] = isolation.locate(breach) | {"row": None}
         yield Finding(
             check="packing",
             severity="warning",
             summary=f"packed documents see each other with {'; with '.join(leaking)}",
             cause=causes.safe_packing(safe),
-            **isolation.locate(breach) | {"row": None},
+            **place,
         )
 
 
