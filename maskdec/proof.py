@@ -1,147 +1,140 @@
-"""Prove that a model adds numbers of every length, by running every context that its masks let a step see.
+"""Prove that a model is right at every length, by running every context that its masks let a step see.
 
-docs/length-generalisation.md gives the argument.
+The task supplies the cases. docs/length-generalisation.md gives the argument.
 """
 
-import itertools
-from collections.abc import Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
+from torch import Tensor
 from tqdm import tqdm
 
-from modeling_maskdec.configuration_maskdec import MaskDecConfig
+from maskdec.tasks import Task, recorded_task, task_record
+from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.cases import Case
 from modeling_maskdec.errors import MaskDecError
-from modeling_maskdec.patterns import Global, Place, Window
+from modeling_maskdec.generation_maskdec import LIMITS, TOKEN_IDS, TRAINER_MAX_LENGTH, beyond_greedy
 from modeling_maskdec.pipeline_maskdec import answer_texts, encode_batch
 
 MAX_CONTEXTS = 5_000_000
-ROUNDING_MARGIN = 1e-3  # a smaller lead could be lost to the rounding of another batch shape or kernel
 BATCH_SIZE = 1024
-PLUS = Global(tokens=(10,), sees_all=False)
-
-
-class ReceptiveField(NamedTuple):
-    """Step i depends on source places i - `places_below` to i + `places_above`, and on the last `outputs` outputs."""
-
-    places_below: int
-    places_above: int
-    outputs: int
-
-    @classmethod
-    def of(cls, config: MaskDecConfig) -> "ReceptiveField":
-        if config.positions != "none" or config.place_embeddings:
-            raise _unbounded("it reads positions or place embeddings, which differ at every step")
-        encoder_below, encoder_above = _reach(config, "encoder_pattern", (Place,))
-        cross_below, cross_above = _reach(config, "cross_pattern", (Place,))
-        lookback, _ = _reach(config, "decoder_pattern", (Place, Window))
-        # The first layer's cross-attention is followed by the self-attention of all later layers.
-        below = (config.decoder_layers - 1) * lookback + cross_below + config.encoder_layers * encoder_below
-        above = cross_above + config.encoder_layers * encoder_above
-        return cls(below, above, config.decoder_layers * lookback + 1)
-
-    def sweeps(self) -> Iterator["Sweep"]:
-        """The first steps, whose field reaches the start, and one step that stands for all later ones."""
-        unseen = max(self.outputs - self.places_below, 0)  # places that show only through the outputs
-        for step in range(self.places_below + unseen + 2):
-            low = max(step - self.places_below, 0)
-            yield Sweep(step, low, step + self.places_above + 1 - low, min(unseen, low))
-
-
-class Sweep(NamedTuple):
-    """Sums that put `step` in each of its contexts.
-
-    The step sees `seen` places above `low` hidden ones. Of the hidden places, only the carry out of them and the top
-    `echoed` digits of their sum matter, so one pair of low parts stands for all that agree in these.
-    """
-
-    step: int
-    low: int
-    seen: int
-    echoed: int
-
-    def size(self) -> int:
-        return (11 * 10 ** (self.seen - 1)) ** 2 * 2 * 10**self.echoed
-
-    def operands(self) -> Iterator[tuple[int, int]]:
-        # Short numbers leave digits missing. A 1 above the field allows a 0 in its top place.
-        highs = [high * 10**self.low for high in range(11 * 10 ** (self.seen - 1))]
-        low_sums = range(0, 2 * 10**self.low - 1, 10 ** (self.low - self.echoed))
-        for left, right, low_sum in itertools.product(highs, highs, low_sums):
-            if len(str(left + right + low_sum)) >= self.step:  # or the answer has ended before this step
-                yield left + low_sum // 2, right + low_sum - low_sum // 2
+SEARCHED_LENGTH, SEARCHED_PROBLEMS = 12, 256  # for a real problem that fails, when a made-up working has
 
 
 @dataclass(frozen=True)
 class Proof:
-    """`margin` is the right token's smallest lead in logits. It was met in `problem`, which got `answer`."""
+    """`margin` is the right token's smallest lead in logits, met in `problem` after the model had written `working`.
 
-    field: ReceptiveField
+    `answer` is the model's answer to `problem`. A `counterexample` is a problem whose answer is wrong.
+    """
+
+    field: Any
+    sight: str
+    scope: str
     contexts: int
     margin: float
+    required_margin: float
     problem: str
+    working: str
     answer: str
+    counterexample: bool
 
     @property
     def passed(self) -> bool:
-        return self.margin > ROUNDING_MARGIN
+        return self.margin > self.required_margin
+
+
+def prove(model: Any, tokenizer: Any, max_contexts: int = MAX_CONTEXTS) -> Proof:
+    """Run every context of the model's task, or stop at one that fails. A model that records no task must add."""
+    task = recorded_task(model.config) if task_record(model.config) else ArithmeticCorpus()
+    return _prove(task, model, tokenizer, max_contexts)
 
 
 def prove_addition(model: Any, tokenizer: Any, max_contexts: int = MAX_CONTEXTS) -> Proof:
-    """Run every context, or stop at a counterexample. Refuses a model whose field is unbounded or too large."""
-    field = ReceptiveField.of(model.config)
-    if not tokenizer.reverse:
-        raise MaskDecError("Cannot prove this model: its tokenizer does not put the lowest digit first.")
-    if model.training:
-        raise MaskDecError("Cannot prove a model in training mode: call model.eval() first.")
-    if sum(field) > 18 or sum(sweep.size() for sweep in field.sweeps()) > max_contexts:
+    """`prove` for sums, whatever the model was trained on."""
+    return _prove(ArithmeticCorpus(), model, tokenizer, max_contexts)
+
+
+def _prove(task: Task, model: Any, tokenizer: Any, max_contexts: int) -> Proof:
+    if not tokenizer.arithmetic and isinstance(task, ArithmeticCorpus):
+        raise MaskDecError("Cannot prove this model: it was not trained on arithmetic.")
+    cases = task.proof_cases(model.config)
+    _require_plain_decoding(task, model, tokenizer)
+    if cases.most > max_contexts:
         raise MaskDecError(
-            f"The model's receptive field is too large: {field.places_below + 1 + field.places_above} places and "
-            f"{field.outputs} outputs make more than {max_contexts:,} contexts. Use fewer layers or narrower patterns, "
-            "or raise max_contexts."
+            f"The model's receptive field is too large: it makes more than {max_contexts:,} contexts. {cases.sight} "
+            "Use fewer layers or narrower patterns, or raise max_contexts."
         )
-    contexts, margin, problem = 0, torch.inf, ""
-    for step, operands in tqdm(_batches(field), desc="proving", unit=" batches", disable=None, leave=False):
-        problems = [f"{left}+{right}" for left, right in operands]
-        margins = _margins(model, tokenizer, problems, [str(left + right) for left, right in operands], step)
-        contexts += len(problems)
+    contexts, margin, worst = 0, torch.inf, Case("", [])
+    for batch in tqdm(_batches(cases.cases), desc="proving", unit=" batches", disable=None, leave=False):
+        margins = _margins(model, tokenizer, batch)
+        contexts += len(batch)
         if margins.min() < margin:
-            margin, problem = float(margins.min()), problems[int(margins.argmin())]
+            margin, worst = float(margins.min()), batch[int(margins.argmin())]
         if margin < 0:
             break
-    return Proof(field, contexts, margin, problem, answer_texts(model, tokenizer, [problem])[0])
+    problem, working, is_wrong = worst.source, "".join(worst.tokens[:-1]), margin < 0 and cases.real
+    if margin < 0 and not cases.real and (found := _wrongly_answered(task, model, tokenizer)):
+        problem, working, is_wrong = found, "", True
+    dtype = str(model.dtype).removeprefix("torch.")
+    scope = (
+        f"{cases.problems} for whole numbers without leading zeros, within the model's length limits, "
+        f"decoded greedily by these weights in {dtype}"
+    )
+    # A smaller lead could be lost to the rounding of another batch shape or kernel.
+    required = max(1e-3, 128 * torch.finfo(model.dtype).eps)
+    answer = answer_texts(model, tokenizer, [problem])[0]
+    return Proof(cases.field, cases.sight, scope, contexts, margin, required, problem, working, answer, is_wrong)
 
 
-def _batches(field: ReceptiveField) -> Iterator[tuple[int, list[tuple[int, int]]]]:
-    for sweep in field.sweeps():
-        operands = sweep.operands()
-        while batch := list(itertools.islice(operands, BATCH_SIZE)):
-            yield sweep.step, batch
+def _require_plain_decoding(task: Task, model: Any, tokenizer: Any) -> None:
+    """The cases are about the likeliest token, so `generate()` and the tokenizer must do nothing else."""
+    if model.training:
+        raise MaskDecError("Cannot prove a model in training mode: call model.eval() first.")
+    if not tokenizer.reverse:
+        raise MaskDecError("Cannot prove this model: its tokenizer does not put the lowest digit first.")
+    own = task.tokenizer(reverse=True)
+    if (own.working, own.drop_leading_zeros) != (tokenizer.working, tokenizer.drop_leading_zeros):
+        raise MaskDecError(f"Cannot prove this model: its tokenizer does not decode as the {task.name} task's does.")
+    stored = {name: value for name, value in model.generation_config.to_dict().items() if value is not None}
+    stored = {name: value for name, value in stored.items() if not name.startswith("_") and name != "use_cache"}
+    if stored.get("max_length") == TRAINER_MAX_LENGTH:  # generate() ignores it
+        del stored["max_length"]
+    unproved = beyond_greedy(stored) + [name for name in (*LIMITS, "min_new_tokens") if stored.get(name)]
+    unproved += [name for name in TOKEN_IDS if stored.get(name) != getattr(model.config, name)]
+    if unproved:
+        raise MaskDecError(
+            f"Cannot prove this model: its generation config sets {', '.join(sorted(unproved))}, "
+            "and the proof is about plain greedy decoding."
+        )
+
+
+def _batches(cases: Iterable[Case]) -> Iterator[list[Case]]:
+    """Cases with the same number of tokens."""
+    waiting = defaultdict(list)
+    for case in cases:
+        waiting[len(case.tokens)].append(case)
+        if len(waiting[len(case.tokens)]) == BATCH_SIZE:
+            yield waiting.pop(len(case.tokens))
+    yield from waiting.values()
 
 
 @torch.inference_mode()
-def _margins(model: Any, tokenizer: Any, problems: list[str], sums: list[str], step: int) -> torch.Tensor:
-    """By how much the right token leads all others at `step`, after the right tokens before it."""
-    labels = torch.tensor([ids[: step + 1] for ids in tokenizer.encode_texts(sums, target=True)], device=model.device)
-    logits = model(encode_batch(tokenizer, problems).to(model.device), labels=labels).logits[:, step].float()
-    right = labels[:, step:]
+def _margins(model: Any, tokenizer: Any, cases: list[Case]) -> Tensor:
+    """By how much each case's last token leads all others, after the tokens before it."""
+    ids, start = tokenizer.get_vocab(), model.config.decoder_start_token_id
+    tokens = torch.tensor([[start, *(ids[token] for token in case.tokens)] for case in cases], device=model.device)
+    sources = encode_batch(tokenizer, [case.source for case in cases]).to(model.device)
+    logits = model(sources, decoder_input_ids=tokens[:, :-1], use_cache=False).logits[:, -1].float()
+    right = tokens[:, -1:]
     lead = logits.gather(1, right)[:, 0] - logits.scatter(1, right, -torch.inf).amax(1)
     return lead.nan_to_num(nan=-torch.inf)
 
 
-def _reach(config: MaskDecConfig, name: str, local: tuple[type[Place | Window], ...]) -> tuple[int, int]:
-    """How far down and up one attention sees. The `+` sees no digit, so it tells nothing about them."""
-    if getattr(config, name) is None:
-        raise _unbounded(f"{name} is not set, so that attention sees everything")
-    below = above = 0
-    for part in config.pattern_parts(name):
-        if isinstance(part, local):
-            below, above = max(below, part.before), max(above, part.after)
-        elif part != PLUS:
-            raise _unbounded(f"with {part} in {name}, what a step sees depends on the length or the position")
-    return below, above
-
-
-def _unbounded(reason: str) -> MaskDecError:
-    return MaskDecError(f"The model's receptive field is unbounded: {reason}.")
+def _wrongly_answered(task: Task, model: Any, tokenizer: Any) -> str | None:
+    pairs = task.pairs_of_length(SEARCHED_LENGTH, SEARCHED_PROBLEMS)
+    answers = answer_texts(model, tokenizer, [pair.source for pair in pairs])
+    return next((pair.source for pair, answer in zip(pairs, answers, strict=True) if answer != pair.target), None)

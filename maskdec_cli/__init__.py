@@ -19,7 +19,7 @@ COMMANDS = {
     "evaluate": "score a model on pairs with known answers",
     "lengths": "score models against the length of their input",
     "data": "show the pairs of a file as they were read",
-    "prove": "check an addition model at every length",
+    "prove": "check a model of +, - or * at every length",
     "explain": "write a page that shows the masks and attention behind one answer",
     "audit": "test a model for mask leaks",
     "lesson": "break a mask, train with it, and watch what goes wrong",

@@ -1,4 +1,4 @@
-"""`maskdec prove`: exit 0 if the model adds at every length, and 1 on a counterexample."""
+"""`maskdec prove`: exit 0 if the model is right at every length, and 1 if a context fails."""
 
 import json
 from collections.abc import Sequence
@@ -14,22 +14,20 @@ def main(argv: Sequence[str]) -> int:
     args = parser.parse_args(argv)
 
     from maskdec.loading import load_model
-    from maskdec.proof import MAX_CONTEXTS, prove_addition
+    from maskdec.proof import MAX_CONTEXTS, prove
 
-    proof = prove_addition(*load_model(args.model), MAX_CONTEXTS if args.max_contexts is None else args.max_contexts)
-    field = proof.field
+    proof = prove(*load_model(args.model), MAX_CONTEXTS if args.max_contexts is None else args.max_contexts)
     if args.json:
-        print(json.dumps(vars(proof) | {"field": field._asdict(), "passed": proof.passed}))
+        print(json.dumps(vars(proof) | {"field": proof.field and proof.field._asdict(), "passed": proof.passed}))
         return int(not proof.passed)
-    print(
-        f"Step i sees source places i-{field.places_below} to i+{field.places_above} "
-        f"and the last {field.outputs} outputs."
-    )
+    print(proof.sight)
+    where = f"{proof.problem} after {proof.working}" if proof.working else proof.problem
     if proof.passed:
         print(f"Proved for every length: all {proof.contexts:,} contexts give the right token.")
-        print(f"Smallest logit margin: {proof.margin:.2f}, in {proof.problem}.")
-    elif proof.margin < 0:
+        print(f"Smallest logit margin: {proof.margin:.2f}, in {where}.")
+        print(f"Scope: {proof.scope}.")
+    elif proof.counterexample:
         print(f"Counterexample: the model answers {proof.problem} with {proof.answer} (margin {proof.margin:.2f}).")
     else:
-        print(f"Not proved: in {proof.problem} the right token leads by {proof.margin:.1e}, which rounding could undo.")
+        print(f"Not proved: in {where} the right token leads by {proof.margin:.2g}, not {proof.required_margin:.2g}.")
     return int(not proof.passed)

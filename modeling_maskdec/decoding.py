@@ -11,10 +11,10 @@ from .cache import DecodingState
 from .stacks import MaskDecEncoderOutput
 
 ENCODER_ELEMENTS = 2**20  # in the feed-forward block, at one time
-PARALLEL_FROM_LENGTH = 32  # of the source
-PARALLEL_UP_TO_WORK = 8 * 64**2  # rows times d_model squared; beyond it, a step's arithmetic outweighs its overhead
 LARGEST_BLOCK = 4096  # steps of all rows in one pass, few enough to stay in the processor's cache
 PASSES_TO_SETTLE = 8
+PARALLEL_FROM_FREE_STEPS = 8
+WASTE = 0.25  # of a pass, spent on guessing even while no guess is right
 
 
 @dataclass
@@ -54,6 +54,11 @@ class Greedy:
                 self.encoded = MaskDecEncoderOutput(**{name: value[live] for name, value in self.encoded.items()})
         return torch.cat(written, dim=1)
 
+    def free_steps(self) -> float:
+        """How many more steps double the time of a pass. Most of one step's time is spent on calls, not arithmetic."""
+        batch_size, _, width = self.encoded.last_hidden_state.shape
+        return max(64 * 64 / width, 8) / batch_size
+
     def in_parallel(self, tokens: Tensor) -> Tensor:
         """Jacobi decoding (arXiv 2305.10427): guess a block of tokens, and predict each one from the guess.
 
@@ -64,8 +69,9 @@ class Greedy:
         # The block follows how fast tokens settle, so that little is wasted where guessing does not work.
         progress = deque([self.encoded.last_hidden_state.shape[1] // 4 + 2], maxlen=PASSES_TO_SETTLE)
         while state.fed < self.most and not ended.all():
-            size = min(2 * sum(progress), max(LARGEST_BLOCK // len(tokens), 2), self.most - state.fed)
-            guess = torch.cat([guess, guess.new_zeros(len(guess), size)], dim=1)[:, : size - 1]
+            affordable = 1 + int((sum(progress) / len(progress) - 1 + WASTE) * self.free_steps())
+            size = min(affordable, 2 * sum(progress), max(LARGEST_BLOCK // len(tokens), 1), self.most - state.fed)
+            guess = torch.cat([guess, tokens.expand(-1, size)], dim=1)[:, : size - 1]
             predicted = self.step(torch.cat([tokens, guess], dim=1), state)
             has_ended = ended | ((predicted == self.eos).cumsum(1) > 0)
             wrong = (predicted[:, :-1] != guess) & ~has_ended[:, :-1]
@@ -83,13 +89,8 @@ def decode_greedily(
 ) -> Tensor:
     """What transformers' greedy loop returns: `start`, each row's tokens through `eos`, then `pad`."""
     greedy = Greedy(model, _encode(model, source), eos, least, most)
-    batch_size, length = source["input_ids"].shape
-    first = source["input_ids"].new_full((batch_size, 1), start, dtype=torch.long)
-    # A guess settles quickly only where each step depends on little of what came before.
-    is_local = model.config.decoder_pattern is not None and model.config.cross_pattern is not None
-    is_small = batch_size * model.config.d_model**2 <= PARALLEL_UP_TO_WORK
-    is_long = length >= PARALLEL_FROM_LENGTH
-    answers = greedy.in_parallel(first) if is_local and is_small and is_long else greedy.stepwise(first)
+    first = torch.full_like(source["input_ids"][:, :1], start, dtype=torch.long)
+    answers = greedy.in_parallel(first) if greedy.free_steps() >= PARALLEL_FROM_FREE_STEPS else greedy.stepwise(first)
     is_end = (answers == eos).long()
     after_end = is_end.cumsum(1) > is_end
     longest = int((~after_end).sum(1).max())

@@ -211,10 +211,15 @@ def _most_new_tokens(settings: Settings) -> int:
     return settings["max_new_tokens"] if "max_new_tokens" in settings else settings["max_length"] - 1
 
 
-def _is_plain_greedy(settings: Settings) -> bool:
+def beyond_greedy(settings: Settings) -> list[str]:
+    """The names of the settings that ask for more than the likeliest token at each step."""
     others = settings.keys() - HANDLED - IGNORED - TOKEN_IDS
+    return sorted(name for name in others if _differs(settings[name], DEFAULTS.get(name)))
+
+
+def _is_plain_greedy(settings: Settings) -> bool:
     return (
-        not any(_differs(settings[name], DEFAULTS.get(name)) for name in others)
+        not beyond_greedy(settings)
         and all(type(settings.get(name)) is int for name in TOKEN_IDS)
         and "input_ids" in settings
         and settings["input_ids"].numel() > 0

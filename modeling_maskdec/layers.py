@@ -90,7 +90,8 @@ class Layer(GradientCheckpointingLayer):
 
     def add(self, hidden: Tensor, output: Tensor, norm: nn.Module) -> Tensor:
         """The residual connection around a block."""
-        hidden = hidden + self.dropout(output)
+        dropout = self.dropout
+        hidden = hidden + (dropout(output) if dropout.training else output)  # a call costs as much as a small product
         return hidden if self.pre_norm else norm(hidden)
 
     def add_attention(

@@ -1,9 +1,12 @@
 """Small models and inputs that many tests share."""
 
+from pathlib import Path
+
 import torch
 
 from maskdec import At, Count, Global, MaskDecConfig, MaskDecForConditionalGeneration, Place, Window
 
+STORED = Path(__file__).with_name("released") / "v2"  # trained models of the recipes
 PAD, UNK, BOS, EOS = 12, 13, 14, 15
 PLUS = Global(tokens=(10,), sees_all=False)
 PLACE_MASKS = {

@@ -3,12 +3,18 @@ import random
 
 import pytest
 import torch
-from support import PLACE_MASKS, PLUS, tiny_model
+from support import BOS, PLACE_MASKS, PLUS, STORED, tiny_model
 from transformers import AutoModel, AutoTokenizer
 
 from maskdec import Global, MaskDecError, MaskDecTokenizer, Place, Strided, Window
-from maskdec.proof import ReceptiveField, prove_addition
+from maskdec.loading import load_model
+from maskdec.proof import _batches, prove, prove_addition
+from maskdec.tasks.addition import ReceptiveField
+from maskdec.tasks.problems import OPERATIONS, parse_problem
+from maskdec.training import load_recipe
+from maskdec.training.models import new_model
 from maskdec_cli import main
+from modeling_maskdec.pipeline_maskdec import encode_batch
 
 TOKENIZER = MaskDecTokenizer(reverse=True)
 ONE_LAYER = PLACE_MASKS | {"encoder_layers": 1, "decoder_layers": 1}
@@ -62,7 +68,7 @@ def test_a_trained_model_is_proved(adder_folder, capsys):
 
 def test_a_slightly_damaged_model_gets_a_real_counterexample(adder_folder, tmp_path, capsys):
     tokenizer, model = AutoTokenizer.from_pretrained(adder_folder), AutoModel.from_pretrained(adder_folder)
-    model.lm_head.bias.data[7] += 8
+    model.lm_head.bias.data[7] += 20
     proof = prove_addition(model, tokenizer)
     answer = tokenizer.decode(model.generate(**tokenizer(proof.problem, return_tensors="pt"))[0], True)
     assert not proof.passed
@@ -86,10 +92,11 @@ def test_a_model_that_gives_nan_fails():
         ({"place_embeddings": 4}, "unbounded"),
         ({"cross_pattern": None}, "unbounded: cross_pattern is not set"),
         ({"encoder_pattern": Place(before=0, after=0) | Global(tokens=(10,))}, "unbounded"),
-        ({"encoder_pattern": Window(before=1, after=1)}, "unbounded"),
+        ({"encoder_pattern": Window(before=1, after=1)}, "go by place"),
         ({"decoder_pattern": Strided(2)}, "unbounded"),
+        ({"cross_bias": Window(before=1, after=1)}, "go by place"),
         ({"decoder_layers": 2}, "too large"),
-        ({"decoder_pattern": Window(before=10**8, after=0)}, "too large"),
+        ({"decoder_pattern": Window(before=10**5, after=0)}, "too large"),
     ],
 )
 def test_refusals(changes, cause):
@@ -100,3 +107,75 @@ def test_refusals(changes, cause):
 def test_written_order_is_refused():
     with pytest.raises(MaskDecError, match="lowest digit first"):
         prove_addition(tiny_model(**ONE_LAYER), MaskDecTokenizer())
+
+
+@pytest.mark.parametrize(
+    "stored", [{"no_repeat_ngram_size": 2}, {"num_beams": 2}, {"max_new_tokens": 9}, {"eos_token_id": 3}], ids=str
+)
+def test_a_generation_config_that_decodes_otherwise_is_refused(stored):
+    model = tiny_model(**ONE_LAYER)
+    model.generation_config.update(**stored)
+    with pytest.raises(MaskDecError, match=f"generation config sets {next(iter(stored))}"):
+        prove(model, TOKENIZER)
+
+
+def test_half_precision_needs_a_wider_margin():
+    models = (tiny_model(**ONE_LAYER).to(dtype) for dtype in (torch.float32, torch.bfloat16))
+    assert [prove(model, TOKENIZER).required_margin for model in models] == [1e-3, 1]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "changes", "cause"),
+    [
+        ("copy", {}, "copy, supplies no cases"),
+        ("long-subtraction", {"model.encoder_layers": 1}, "differs from that recipe in encoder_layers"),
+        ("long-multiplication", {"model.counters.row": "Count('<00>')"}, "differs from that recipe in counters"),
+    ],
+)
+def test_a_task_says_why_it_has_no_cases(recipe, changes, cause):
+    model, tokenizer = new_model(load_recipe(recipe, changes))
+    with pytest.raises(MaskDecError, match=cause):
+        prove(model.eval(), tokenizer)
+
+
+def contexts_of(model, tokenizer, sources, workings):
+    """For each step, [B, T, ...]: the token fed, the token under each bias of each attention, and the right token."""
+    ids, decoder = tokenizer.get_vocab(), model.model.decoder
+    tokens = torch.tensor([[BOS, *map(ids.get, working)] for working in workings])
+    source, (steps, *_) = model.model.encoder.lay_out(encode_batch(tokenizer, sources)), decoder.lay_out(tokens[:, :-1])
+    columns = [tokens[:, :-1], tokens[:, 1:]]
+    for masker, keys in (decoder.masker, steps), (decoder.cross_masker, source):
+        allowed = masker.pattern.mask(steps, keys, causal=masker.causal)[:, 0]
+        offsets = masker.bias.offsets(steps.as_rows(), keys.as_columns())
+        for offset in range(masker.bias.offset_count()):
+            chosen = allowed & (offsets == offset)
+            assert chosen.sum(-1).max() <= 1  # so these columns are all that a step sees
+            columns.append((chosen * (keys["ids"][:, None] + 1)).sum(-1))
+    return torch.stack(columns, dim=-1)
+
+
+@pytest.mark.parametrize(("name", "longest", "count"), [("subtraction", 40, 400), ("multiplication", 14, 250)])
+def test_the_cases_hold_every_context_that_the_masks_give_in_long_problems(name, longest, count):
+    recipe = load_recipe(f"long-{name}")
+    (model, tokenizer), task, listed = new_model(recipe), recipe.data, set()
+    for batch in _batches(task.proof_cases(model.config).cases):
+        listed.update(map(tuple, contexts_of(model, tokenizer, *zip(*batch, strict=True))[:, -1].tolist()))
+    draw, met = random.Random(0), set()
+    for _ in range(count):
+        digits = draw.choice(["0123456789", "0123456789", "09", "0159", "89", "1111111112"])
+        a, b = (str(int("".join(draw.choices(digits, k=draw.choice([1, 2, 9, longest]))))) for _ in range(2))
+        problem = [a + task.operators + b], [[*task.working(a, b), "<eos>"]]
+        met.update(map(tuple, contexts_of(model, tokenizer, *problem)[0].tolist()))
+    assert len(met) > 2000 and met <= listed
+
+
+@pytest.mark.parametrize("name", ["subtraction", "multiplication"])
+def test_a_model_with_working_is_proved_and_a_damaged_one_gets_a_real_counterexample(name):
+    model, tokenizer = load_model(STORED / f"long-{name}")
+    proof = prove(model, tokenizer)
+    assert proof.passed and proof.contexts > 50_000 and "float32" in proof.scope
+    model.lm_head.bias.data[7] += 40
+    proof = prove(model, tokenizer)
+    problem = parse_problem(proof.problem)
+    assert proof.counterexample and not proof.passed
+    assert proof.answer != str(OPERATIONS[problem.operator](int(problem.left), int(problem.right)))

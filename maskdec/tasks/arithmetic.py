@@ -10,8 +10,11 @@ from typing import TYPE_CHECKING, Any, Self
 from zlib import crc32
 
 from maskdec.data.pairs import Pair, read_pairs
+from maskdec.tasks.addition import addition_cases
+from maskdec.tasks.cases import Cases
 from maskdec.tasks.problems import OPERATIONS, Problem, digits, draw_below, draw_chain, draw_number, parse_problem
 from maskdec.tasks.task import Task
+from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
@@ -110,6 +113,11 @@ class ArithmeticCorpus(Task):
                 f"the data has sources of {self.longest_source} characters, but model.max_source_length is {limit}"
             )
 
+    def proof_cases(self, config: MaskDecConfig) -> Cases:
+        if "+" not in self.operators:
+            raise MaskDecError("Cannot prove this model: for - and *, train long-subtraction or long-multiplication.")
+        return addition_cases(config)
+
     def checksum(self) -> int:
         """Changes when the file of excluded problems does."""
         return crc32(" ".join(sorted(self._excluded)).encode())
@@ -190,6 +198,11 @@ class ArithmeticCorpus(Task):
                 raise self._nothing_left("training")
             yield from chunk[max(start - first, 0) :]
 
+    def draw_operands(self, random: Random, operator: str, lengths: tuple[int, int]) -> tuple[int, int]:
+        if operator != "*" and random.random() < self.carry_share:
+            return draw_chain(random, operator, lengths)
+        return draw_number(random, lengths[0]), draw_number(random, lengths[1])
+
     def _draw(self, stream: str, is_wanted: Callable[[Problem], bool]) -> Iterator[Pair]:
         """The wanted problems of a named random stream, for as long as they keep turning up."""
         random = Random(f"{self.seed} {stream}")
@@ -199,10 +212,7 @@ class ArithmeticCorpus(Task):
             operator = self.operators[draw_below(random, len(self.operators))]
             fewest, most = operands[operator]
             lengths = fewest + draw_below(random, most - fewest + 1), fewest + draw_below(random, most - fewest + 1)
-            if operator != "*" and random.random() < self.carry_share:
-                left, right = draw_chain(random, operator, lengths)
-            else:
-                left, right = draw_number(random, lengths[0]), draw_number(random, lengths[1])
+            left, right = self.draw_operands(random, operator, lengths)
             problem = Problem(digits(left), operator, digits(right))
             misses += 1
             if is_wanted(problem):

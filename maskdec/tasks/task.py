@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from maskdec.data.pairs import Pair
+from maskdec.tasks.cases import Cases
+from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
@@ -71,6 +73,10 @@ class Task(ABC):
     def mask_advice(self) -> str:
         """What to do about masks that cannot fit this task."""
         return "Widen the patterns, or take the model section of the pairs recipe, which hides nothing."
+
+    def proof_cases(self, config: MaskDecConfig) -> Cases:
+        """Every context that a step of this model can be in, for `maskdec prove`."""
+        raise MaskDecError(f"Cannot prove this model: its task, {self.name}, supplies no cases. Only +, - and * do.")
 
     def checksum(self) -> int:
         """Changes when data that the fields only point to does, so that a run cannot resume on other data."""

@@ -31,7 +31,7 @@ ROW_MARKS = {"row": "Count([0, 2, 4, 6, 8])", "column": "Count(since=[0, 2, 4, 6
 MODELS = {
     "classic": {},
     "places": PLACE_MASKS | {"place_embeddings": 5},
-    "rows": ROW_MASKS | {"counters": ROW_MASKS["counters"] | ROW_MARKS},
+    "rows": ROW_MASKS | {"positions": "sinusoidal", "counters": ROW_MASKS["counters"] | ROW_MARKS},
     "rotary": {
         "positions": "rotary",
         "pre_norm": False,

@@ -21,7 +21,7 @@ def plain(folder: Path, problem: str, answer: str) -> Trial:
 
 def stepwise(folder: Path, problem: str, answer: str) -> Trial:
     """maskdec's fast loop, with parallel decoding switched off for this process."""
-    patch.object(decoding, "PARALLEL_FROM_LENGTH", sys.maxsize).start()
+    patch.object(decoding, "PARALLEL_FROM_FREE_STEPS", sys.maxsize).start()
     return plain(folder, problem, answer)
 
 
