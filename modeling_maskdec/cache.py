@@ -48,12 +48,10 @@ class DecodingState(EncoderDecoderCache):
         return self.steps
 
     def forget(self, pattern: Pattern, rising: Iterable[str]) -> None:
-        """`rising` names the counters that never fall. Any other may start again from 0."""
         if self.steps is None or self.fed < self.fed_when_forgetting + FORGET_EVERY:
             return
-        self.fed_when_forgetting, last = self.fed, self.steps.map(lambda table: table[..., -1:])
-        least = defaultdict(lambda: torch.zeros_like(last["real"]), {name: last[name] for name in rising})
-        needed = pattern.still_sees(least, self.steps).any(0)
+        self.fed_when_forgetting = self.fed
+        needed = still_needed(pattern, rising, self.steps.map(lambda table: table[..., -1:]), self.steps)
         needed[-1] = True  # the next step counts on from it
         kept = needed.nonzero()[:, 0]
         self.steps = self.steps.map(lambda table: table.index_select(2, kept))
@@ -79,6 +77,12 @@ class DecodingState(EncoderDecoderCache):
         self.reorder_cache(rows)
         self.cross_attention_cache.reorder_cache(rows)
         self.source = None
+
+
+def still_needed(pattern: Pattern, rising: Iterable[str], last: Layout, steps: Layout) -> Tensor:
+    """Which `steps` one after `last` may see. `rising` names the counters that never fall; others may start again."""
+    least = defaultdict(lambda: torch.zeros_like(last["real"]), {name: last[name] for name in rising})
+    return pattern.still_sees(least, steps).any(0)
 
 
 def cache_field(cache: EncoderDecoderCache | None) -> dict[str, Any]:

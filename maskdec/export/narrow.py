@@ -1,0 +1,43 @@
+"""The sparse path in a form that a graph can follow: the choice is made from the pattern, and not from the data."""
+
+from collections.abc import Callable
+from typing import Any
+
+from torch import Tensor
+
+from modeling_maskdec.bands import Both, Either, Pattern
+from modeling_maskdec.configuration_maskdec import MaskDecConfig
+from modeling_maskdec.coordinates import Layout
+from modeling_maskdec.masker import Mask, Masker
+from modeling_maskdec.patterns import At, Global
+from modeling_maskdec.tiles import KeyIndex, tile_each_query
+
+
+def takes_long_inputs(config: MaskDecConfig) -> bool:
+    """Up to the default limit, dense masks fit in memory. On short inputs they are quicker too."""
+    return config.max_source_length > MaskDecConfig.max_source_length
+
+
+def narrow_cover(pattern: Pattern | None) -> Pattern | None:
+    """A pattern without `&` that allows all that this one does, and only a few keys to each query. None if none does."""
+    if isinstance(pattern, Both):
+        left = narrow_cover(pattern.left)
+        return narrow_cover(pattern.right) if left is None else left
+    if isinstance(pattern, Either):
+        left, right = narrow_cover(pattern.left), narrow_cover(pattern.right)
+        return None if left is None or right is None else left | right
+    return pattern if isinstance(pattern, At) or (isinstance(pattern, Global) and not pattern.sees_all) else None
+
+
+class TiledMasker(Masker):
+    """Each query is a tile of its own, at any length."""
+
+    def build(self, query: Layout, key: Layout, plain: Callable[[], Tensor | None], *_unused: Any) -> Mask:
+        query = query.map(lambda table: table.expand(key.table.shape[0], -1, -1))
+        cover = narrow_cover(self.pattern)
+        assert cover is not None
+        return self.sparse(query, key, tile_each_query(KeyIndex(key).runs(cover, query)))
+
+
+def tiled(masker: Masker) -> Masker:
+    return masker if narrow_cover(masker.pattern) is None else TiledMasker(**vars(masker))

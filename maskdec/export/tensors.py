@@ -1,0 +1,103 @@
+"""A traced tensor in the graph. Reshaping waits until an operator needs it, since most reshapes undo each other."""
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+import sympy
+import torch
+from onnx import TensorProto
+
+from maskdec.export.graph import Value, as_value, op
+
+Shape = tuple[Any, ...]  # whole numbers, and sympy's expressions over a `Size` for each length that may change
+TYPES = {torch.bool: TensorProto.BOOL, torch.long: TensorProto.INT64, torch.float32: TensorProto.FLOAT}
+
+
+class Size(sympy.Dummy):
+    """A length that the graph knows as a `value` of shape [1]."""
+
+    value: Value
+
+
+@dataclass(frozen=True)
+class Traced:
+    value: Value
+    stored: Shape  # the shape of `value`
+    shape: Shape  # the shape that the model sees, with the same elements in the same order
+    dtype: torch.dtype
+    stacked: tuple[int, Sequence["Traced"]] | None = None  # the axis and the parts, if it is a stack
+
+    @classmethod
+    def of(cls, given: Any, dtype: torch.dtype | None = None) -> "Traced":
+        """From a tensor, a number or a length."""
+        if isinstance(given, sympy.Expr):
+            given = cls(size_value(given), (1,), (), torch.long)
+        if not isinstance(given, Traced):
+            known = torch.as_tensor(given, dtype=dtype)
+            return cls(as_value(known.numpy()), tuple(known.shape), tuple(known.shape), known.dtype)
+        if dtype in (None, given.dtype):
+            return given
+        return cls(op.Cast(given.value, to=TYPES[dtype]), given.stored, given.shape, dtype)
+
+    def viewed(self, shape: Shape) -> "Traced":
+        return self if shape == self.shape else replace(self, shape=shape, stacked=None)
+
+    def get(self, shape: Shape | None = None) -> Value:
+        """The value, in the model's shape or in another."""
+        shape = self.shape if shape is None else shape
+        if shape == self.stored:
+            return self.value
+        if self.value.constant is not None:
+            return as_value(self.value.constant.reshape(shape))
+        if sum(not isinstance(size, int) for size in shape) == 1:
+            shape = tuple(size if isinstance(size, int) else -1 for size in shape)
+        return op.Reshape(self.value, shape_value(shape), allowzero=int(-1 not in shape))
+
+    def rows(self) -> Value:
+        """The value as a matrix."""
+        return self.get(as_matrix(self.shape))
+
+
+def as_matrix(shape: Shape) -> Shape:
+    return count(shape[:-1]), shape[-1]
+
+
+def count(shape: Shape) -> Any:
+    return plain(math.prod(shape))
+
+
+def plain(size: Any) -> Any:
+    """One form for equal lengths, so that they compare equal."""
+    size = sympy.expand(size)
+    return int(size) if size.is_Integer else size
+
+
+def shape_value(shape: Shape) -> Value:
+    if all(isinstance(size, int) for size in shape):
+        return as_value(torch.tensor(shape, dtype=torch.long).numpy())
+    return op.Concat(*map(size_value, shape), axis=0)
+
+
+def size_value(size: Any) -> Value:
+    if isinstance(size, Size):
+        return size.value
+    if isinstance(size, int | sympy.Integer):
+        return as_value([int(size)])
+    operator = getattr(op, {"FloorDiv": "Div"}.get(type(size).__name__, type(size).__name__))
+    if isinstance(size, sympy.Pow):
+        return functools.reduce(op.Mul, [size_value(size.base)] * int(size.exp))
+    return functools.reduce(operator, map(size_value, size.args))
+
+
+class Result(NamedTuple):
+    """What the tracer knows of an operator's output."""
+
+    shape: Shape
+    dtype: torch.dtype
+    int8: bool = False  # whether a product with weights is to be quantised
+
+    def of(self, value: Value, stored: Shape | None = None) -> Traced:
+        return Traced(value, self.shape if stored is None else stored, self.shape, self.dtype)
