@@ -2,6 +2,8 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
+EXPORT = ["onnx>=1.18", "onnxruntime>=1.31"]
+
 setup(
     name="maskdec",
     version="0.1.0",
@@ -32,9 +34,11 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "benchmark": ["ctranslate2", "x-transformers"],
+        "benchmark": ["ctranslate2", "x-transformers", *EXPORT],
+        "export": EXPORT,
         "tensorboard": ["tensorboard"],
         "dev": [
+            *EXPORT,
             "build",
             "hypothesis",
             "import-linter",

@@ -10,7 +10,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from maskdec_cli.console import plain_output
+from maskdec_cli.console import exit_status, plain_output
 from modeling_maskdec.errors import MaskDecError
 
 COMMANDS = {
@@ -23,6 +23,7 @@ COMMANDS = {
     "explain": "write a page that shows the masks and attention behind one answer",
     "audit": "test a model for mask leaks",
     "lesson": "break a mask, train with it, and watch what goes wrong",
+    "export": "write a folder that answers without torch",
     "push": "upload a model to the Hugging Face Hub",
 }
 
@@ -43,13 +44,4 @@ def main(argv: Sequence[str] | None = None) -> int:
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the above")
     command = parser.parse_args(argv[:1]).command
-    try:
-        return importlib.import_module(f"maskdec_cli.{command}").main(argv[1:]) or 0
-    except BrokenPipeError:  # as under `| head`; Python's last flush would fail again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 141
-    except (MaskDecError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 2
-    except KeyboardInterrupt:
-        return 130
+    return exit_status(lambda: importlib.import_module(f"maskdec_cli.{command}").main(argv[1:]))

@@ -1,10 +1,13 @@
 """How every process of every command writes."""
 
 import io
+import os
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+
+from modeling_maskdec.errors import MaskDecError
 
 
 @contextmanager
@@ -16,3 +19,17 @@ def plain_output() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
         yield
+
+
+def exit_status(command: Callable[[], int | None]) -> int:
+    """A user's mistake gets one line, and no traceback."""
+    try:
+        return command() or 0
+    except BrokenPipeError:  # as under `| head`; Python's last flush would fail again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
+    except (MaskDecError, OSError) as error:
+        print(f"error: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130

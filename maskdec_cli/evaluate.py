@@ -8,6 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from maskdec_cli import command_parser
 from maskdec_cli.reading import add_format_options, format_options
+from maskdec_runtime.folder import is_export
+from modeling_maskdec.answering import Answerer
 
 if TYPE_CHECKING:
     from maskdec.evaluation import Evaluation
@@ -18,7 +20,7 @@ PLOT_SUFFIXES = (".png", ".svg", ".pdf")
 
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("evaluate")
-    parser.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the Hub")
+    parser.add_argument("model", metavar="MODEL", help="a model's folder or its name on the Hub, or an export")
     parser.add_argument(
         "--data", required=True, metavar="FILE", help="a table, a lexicon, lines like 0+10=10 or a dataset"
     )
@@ -32,13 +34,13 @@ def main(argv: Sequence[str]) -> None:
 
     from maskdec.accuracy_by_length import length_tables, operand_lengths, save_bar_chart, save_heat_map
     from maskdec.data.pairs import FileFormat, read_pairs
-    from maskdec.evaluation import evaluate
-    from maskdec.loading import load_model
+    from maskdec.evaluation import evaluate_answerer
 
-    model, tokenizer = load_model(args.model)
-    columns: dict[str, Any] = model.config.trained_columns or {}
+    answerer = _load(args.model)
+    tokenizer = answerer.tokenizer
+    columns: dict[str, Any] = answerer.config.trained_columns or {}
     file_format = FileFormat(**columns | format_options(args))
-    evaluation = evaluate(model, tokenizer, read_pairs(args.data, args.split, file_format))
+    evaluation = evaluate_answerer(answerer, read_pairs(args.data, args.split, file_format))
     problems = operand_lengths(evaluation.outcomes)
     if args.json:
         print(json.dumps(evaluation.summary()))
@@ -51,6 +53,20 @@ def main(argv: Sequence[str]) -> None:
         save_bar_chart(list(map(len, sources)), evaluation.outcomes, args.plot)
     elif args.plot and problems is not None:
         save_heat_map(problems, args.plot)
+
+
+def _load(location: str) -> Answerer:
+    """Scores are asked for only if the model is calibrated."""
+    from maskdec.loading import load_model
+    from modeling_maskdec.pipeline_maskdec import model_answerer
+
+    if is_export(location):
+        from maskdec_runtime.predictor import Predictor
+
+        predictor = Predictor(location)
+        return predictor.unscored() if predictor.config.trained_temperature is None else predictor.answerer
+    model, tokenizer = load_model(location)
+    return model_answerer(model, tokenizer, return_scores=model.config.trained_temperature is not None)
 
 
 def plot_path(text: str) -> Path:

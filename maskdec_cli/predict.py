@@ -2,21 +2,21 @@
 
 import argparse
 import sys
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable, Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from maskdec_cli import command_parser
+from maskdec_cli.answer_lines import Faults, Groups, numbered, write_answers
 from maskdec_cli.input_lines import arriving_lines, decoded, typed_lines
-from maskdec_cli.output_lines import answer_line, lexicon_lines, write
+from maskdec_cli.output_lines import lexicon_lines, write
 from maskdec_data.lookup import read_lexicon
+from maskdec_runtime.folder import is_export
 from modeling_maskdec.answering import Answerer, split_sentence
 from modeling_maskdec.errors import MaskDecError
 
 MOST_BEAMS = 256
-
-Groups = Iterable[Sequence[str | bytes]]
 
 
 def main(argv: Sequence[str]) -> int:
@@ -29,38 +29,28 @@ def main(argv: Sequence[str]) -> int:
         groups: Groups = [args.texts] if args.texts else typed_lines() if file.isatty() else arriving_lines(file.buffer)
         faults = Faults("input" if args.texts else "line")
         if args.as_lexicon:
-            _write_lexicon(answerer, _numbered(groups), faults, args.sentences)
+            _write_lexicon(answerer, numbered(groups), faults, args.sentences)
         else:
-            _write_answers(answerer, _numbered(groups), faults)
+            write_answers(answerer, numbered(groups), faults)
     return faults.status
 
 
 def load_answerer(location: str, **settings: Any) -> Answerer:
     """The settings are the pipeline's. torch is imported here, and nowhere else in this command."""
+    if is_export(location):
+        from maskdec_runtime.predictor import export_answerer
+
+        return export_answerer(location, **settings)
+
     from maskdec.loading import load_model
     from modeling_maskdec.pipeline_maskdec import model_answerer
 
     return model_answerer(*load_model(location), **settings)
 
 
-class Faults:
-    """Reports a bad input by its number, so that the others can still be answered."""
-
-    def __init__(self, unit: str) -> None:
-        self.unit, self.status = unit, 0
-
-    @contextmanager
-    def of(self, number: int) -> Iterator[None]:
-        try:
-            yield
-        except MaskDecError as error:
-            print(f"error: {self.unit} {number}: {error}", file=sys.stderr)
-            self.status = 2
-
-
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = command_parser("predict")
-    parser.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the Hub")
+    parser.add_argument("model", metavar="MODEL", help="a model's folder or its name on the Hub, or an export")
     parser.add_argument("texts", metavar="TEXT", nargs="*", default=[], help="inputs, such as 1+100")
     parser.add_argument("--input", metavar="FILE", help="one input a line (default without TEXT: standard input)")
     parser.add_argument("--beams", type=_beam_count, metavar="N", help="search with N beams (default: greedy)")
@@ -86,27 +76,6 @@ def _beam_count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= MOST_BEAMS:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {MOST_BEAMS}, not {text!r}")
     return int(text)
-
-
-def _numbered(groups: Groups) -> Iterator[dict[int, str | bytes]]:
-    first = 1
-    for group in groups:
-        yield dict(enumerate(group, first))
-        first += len(group)
-        sys.stdout.flush()  # the group has been answered, and the next may be long in coming
-
-
-def _write_answers(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], faults: Faults) -> None:
-    """A bad input gets an empty line, so that later answers stay beside their inputs."""
-    for lines in groups:
-        texts = {}
-        for number, line in lines.items():
-            with faults.of(number):
-                answerer.check(text := decoded(line))
-                texts[number] = text
-        answers = dict(zip(texts, answerer(list(texts.values())), strict=True))
-        for number in lines:
-            write(answer_line(answers.get(number, [])))
 
 
 def _write_lexicon(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], faults: Faults, split: bool) -> None:

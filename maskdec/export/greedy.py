@@ -71,7 +71,7 @@ class Greedy:
         start = {name: state[name] for name in ("tokens", *self.carried)}
         start |= {"live": _filled(1, count, [1]), "logits": _filled(0.0, count, [0], [self.config.vocab_size])}
         if self.step.takes_blocks:
-            start["pace"] = op.Cast(_length(self.input_ids, 1), to=TensorProto.FLOAT)
+            start["pace"] = _length(self.input_ids, 1)
             end = loop(2, start, lambda _, inner: self._settle_block(rows, quota, inner))
         else:
             end = loop(2, start, lambda _, inner: self._write_one(rows, inner), op.Squeeze(quota))
@@ -94,7 +94,9 @@ class Greedy:
         """The tokens, with padding after <eos>, and the log-probability of each row."""
         tokens = _likeliest(logits)
         is_over = op.Greater(op.CumSum(op.Sub(1, self._goes_on(tokens)), 1, exclusive=1), 0)
-        scores = op.ReduceMax(op.LogSoftmax(op.Div(logits, float(self.config.trained_temperature or 1))), [2], keepdims=0)
+        scores = op.ReduceMax(
+            op.LogSoftmax(op.Div(logits, float(self.config.trained_temperature or 1))), [2], keepdims=0
+        )
         scores = op.ReduceSum(op.Where(is_over, 0.0, scores), [1], keepdims=0)
         return op.Where(is_over, self.config.pad_token_id, tokens), scores
 
@@ -123,15 +125,15 @@ class Greedy:
         logits = op.Concat(state["logits"], op.Slice(outputs["logits"], [0], settled, [1]), axis=1)
 
         # The block follows how fast tokens settle. Many rows keep the processor busy without guessing.
-        pace = op.Add(op.Mul(state["pace"], 1 - 1 / PASSES_TO_SETTLE), op.Cast(settled, to=TensorProto.FLOAT))
+        pace = op.Add(op.Div(op.Mul(state["pace"], PASSES_TO_SETTLE - 1), PASSES_TO_SETTLE), settled)
         left = op.Sub(quota, _length(logits, 1))
-        size = op.Min(op.Cast(pace, to=TensorProto.INT64), op.Div(LARGEST_BLOCK, op.Mul(count, count)), left)
+        size = op.Min(pace, op.Div(LARGEST_BLOCK, op.Mul(count, count)), left)
         filled = op.Pad(predicted, [0, LARGEST_BLOCK], ABSENT, [1])
         following = {
             "tokens": op.Slice(filled, last, op.Add(last, op.Max(size, 1)), [1]),
             "live": op.Gather(live, last, axis=1),
             "logits": logits,
-            "pace": op.Min(pace, 2.0 * LARGEST_BLOCK),
+            "pace": op.Min(pace, 2 * LARGEST_BLOCK),
         }
         following |= {name: op.Gather(outputs[name], last, axis=1) for name in self.carried if name.startswith("last.")}
         needed = op.Slice(outputs["needed"], [0], op.Add(_length(state["kept"], 2), settled))

@@ -18,6 +18,14 @@ from modeling_maskdec.stacks import MaskDecEncoderOutput
 SIZES = {"batch": 3, "source": 7, "rows": 2, "block": 5, "past": 6}
 
 
+def plain_copy(model: Any) -> Any:
+    """In fp32 on the CPU, for inference, with fused attention."""
+    model = copy.deepcopy(model).to("cpu", torch.float32).eval().requires_grad_(False)
+    model.config.output_attentions = model.config.output_hidden_states = False
+    model.set_attn_implementation("sdpa")
+    return model
+
+
 class Step(nn.Module):
     """One step for some `rows` of a batch, as a function of plain tensors.
 
@@ -27,10 +35,7 @@ class Step(nn.Module):
 
     def __init__(self, model: Any) -> None:
         super().__init__()
-        self.model = copy.deepcopy(model).to("cpu", torch.float32).eval().requires_grad_(False)
-        self.model.set_attn_implementation("sdpa")
-        config = self.model.config
-        config.output_attentions = config.output_hidden_states = False
+        self.model, config = plain_copy(model), model.config
         encoder, decoder = self.model.model.encoder, self.model.model.decoder
         self.names = (*BUILT_IN, *decoder.counters)
         self.forgets = takes_long_inputs(config) and config.decoder_pattern is not None

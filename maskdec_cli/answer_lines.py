@@ -1,0 +1,48 @@
+"""Answer numbered lines, and go on past a bad one. An export's predict.py does it by this code too."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+
+from maskdec_cli.input_lines import decoded
+from maskdec_cli.output_lines import answer_line, write
+from modeling_maskdec.answering import Answerer
+from modeling_maskdec.errors import MaskDecError
+
+Groups = Iterable[Sequence[str | bytes]]
+
+
+class Faults:
+    """Reports a bad input by its number, so that the others can still be answered."""
+
+    def __init__(self, unit: str) -> None:
+        self.unit, self.status = unit, 0
+
+    @contextmanager
+    def of(self, number: int) -> Iterator[None]:
+        try:
+            yield
+        except MaskDecError as error:
+            print(f"error: {self.unit} {number}: {error}", file=sys.stderr)
+            self.status = 2
+
+
+def numbered(groups: Groups) -> Iterator[dict[int, str | bytes]]:
+    first = 1
+    for group in groups:
+        yield dict(enumerate(group, first))
+        first += len(group)
+        sys.stdout.flush()  # the group has been answered, and the next may be long in coming
+
+
+def write_answers(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], faults: Faults) -> None:
+    """A bad input gets an empty line, so that later answers stay beside their inputs."""
+    for lines in groups:
+        texts = {}
+        for number, line in lines.items():
+            with faults.of(number):
+                answerer.check(text := decoded(line))
+                texts[number] = text
+        answers = dict(zip(texts, answerer(list(texts.values())), strict=True))
+        for number in lines:
+            write(answer_line(answers.get(number, [])))
