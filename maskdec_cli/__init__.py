@@ -6,12 +6,10 @@ Each command is a module here with a `main(argv)` that parses first and imports 
 
 import argparse
 import importlib
-import os
 import sys
 from collections.abc import Sequence
 
 from maskdec_cli.console import exit_status, plain_output
-from modeling_maskdec.errors import MaskDecError
 
 COMMANDS = {
     "train": "train a model from a recipe",

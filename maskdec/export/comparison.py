@@ -58,6 +58,6 @@ def require_same(model: Any, network: Network, rows: Sequence[list[int]], most: 
     is_same = (behind <= ROUNDING).all(1) & torch.isclose(torch.tensor(scores), expected, ROUNDING, ROUNDING)
     if not is_same.all():
         raise MaskDecError(
-            f"The graph does not answer as the model does, on {int((~is_same).sum())} of {len(rows)} inputs, so nothing "
-            "was written."
+            f"The graph does not answer as the model does, on {int((~is_same).sum())} of {len(rows)} inputs, so "
+            "nothing was written."
         )

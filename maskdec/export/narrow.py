@@ -19,7 +19,7 @@ def takes_long_inputs(config: MaskDecConfig) -> bool:
 
 
 def narrow_cover(pattern: Pattern | None) -> Pattern | None:
-    """A pattern without `&` that allows all that this one does, and only a few keys to each query. None if none does."""
+    """A pattern without `&` that allows all that this one does, and only a few keys to each query, if there is one."""
     if isinstance(pattern, Both):
         left = narrow_cover(pattern.left)
         return narrow_cover(pattern.right) if left is None else left
