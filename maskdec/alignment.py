@@ -6,13 +6,14 @@ edit distance (Ristad and Yianilos 1998) in which an insertion belongs to a lett
 
 import random
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
+
+from modeling_maskdec.walking import RunScores, best_run_ends, paths
 
 Symbols = Sequence[str]
 Pair = tuple[Symbols, Symbols]
@@ -21,8 +22,6 @@ ROUNDS = 10
 MOST_PAIRS_FITTED = 10_000
 CELLS_PER_BATCH = 1_000_000
 HEAD_START_OF_COPYING = 10.0
-EARLINESS = 1e-6  # breaks ties, so that a double letter always writes at its first half
-IMPOSSIBLE = -1e9  # finite, which keeps the gradients finite
 
 
 class Batch(NamedTuple):
@@ -55,11 +54,12 @@ class Aligner:
             self.log_probabilities = Tables(_estimate(counts.first, 0.1), _estimate(counts.later, 5.0))
         self.explained = 1 + log_likelihood / _information([answer for _, answer in sample])
 
-    def run_lengths(self, pairs: Sequence[Pair]) -> list[list[int]]:
-        """How many symbols each letter writes, on each pair's likeliest path. No word may be empty."""
+    def run_ends(self, pairs: Sequence[Pair]) -> list[list[int]]:
+        """How many symbols are written after each letter, on each pair's likeliest path. No word may be empty."""
         found: dict[int, list[int]] = {}
         for batch in self._batches(pairs):
-            found.update(zip(batch.rows, _best_run_lengths(self.log_probabilities, batch).tolist(), strict=True))
+            ends = best_run_ends(_run_scores(self.log_probabilities, batch), batch.lengths)
+            found.update(zip(batch.rows, ends.tolist(), strict=True))
         return [found[row] for row in range(len(pairs))]
 
     def _first_guess(self) -> Tables:
@@ -78,8 +78,10 @@ class Aligner:
         tables = Tables(*(table.clone().requires_grad_() for table in self.log_probabilities))
         total = 0.0
         for batch in batches:
-            *_, reached = _paths(tables, batch, lambda scores: scores.logcumsumexp(1), torch.logaddexp)
-            log_likelihood = reached.score.gather(1, batch.lengths[:, None]).sum()
+            *_, (score, _, _) = paths(
+                _run_scores(tables, batch), lambda scores: scores.logcumsumexp(1), torch.logaddexp
+            )
+            log_likelihood = score.gather(1, batch.lengths[:, None]).sum()
             log_likelihood.backward()
             total += log_likelihood.item()
         return Tables(*(torch.as_tensor(table.grad) for table in tables)), total
@@ -94,43 +96,15 @@ class Aligner:
                 part = rows[start : start + size]
                 words, answers = zip(*(pairs[row] for row in part), strict=True)
                 lengths = torch.tensor([len(answer) for answer in answers])
-                yield Batch(part, _ids(words, self.letter_ids, word_length), _ids(answers, self.symbol_ids, width), lengths)
+                yield Batch(
+                    part, _ids(words, self.letter_ids, word_length), _ids(answers, self.symbol_ids, width), lengths
+                )
 
 
-class Reached(NamedTuple):
-    """After one more letter, by the number of symbols written so far."""
-
-    score: Tensor  # [B, symbols + 1]
-    silent: Tensor  # [B, symbols + 1], the score of the paths on which that letter wrote nothing
-    opened: Tensor  # [B, symbols], ranks the symbols at which its run may have begun
-
-
-def _paths(
-    tables: Tables, batch: Batch, accumulate: Callable[[Tensor], Tensor], join: Callable[[Tensor, Tensor], Tensor]
-) -> Iterator[Reached]:
-    """Add up the paths, or keep the best, a letter at a time. Running sums score all the letter's runs at once."""
-    cells = batch.letters.T[:, :, None], batch.symbols
-    first, later = tables.first[cells], tables.later[cells].cumsum(-1)
-    silence, stop = tables.first[batch.letters.T, -1:], tables.later[batch.letters.T, -1:]
-    delay = EARLINESS * torch.arange(batch.symbols.shape[1] + 1)
-    score = pad(first.new_zeros(len(batch.rows), 1), (0, batch.symbols.shape[1]), value=IMPOSSIBLE)
-    for first_here, later_here, silence_here, stop_here in zip(first, later, silence, stop, strict=True):
-        silent = score + silence_here
-        opened = score[:, :-1] + first_here - later_here
-        written = pad(accumulate(opened) + later_here + stop_here, (1, 0), value=IMPOSSIBLE)
-        score = join(silent, written) + delay
-        yield Reached(score, silent + delay, opened)
-
-
-def _best_run_lengths(tables: Tables, batch: Batch) -> Tensor:
-    ends, lengths = batch.lengths[:, None], []
-    for reached in reversed(list(_paths(tables, batch, lambda scores: scores.cummax(1).values, torch.maximum))):
-        best_starts = pad(reached.opened.cummax(1).indices, (1, 0))
-        is_silent = (reached.score == reached.silent).gather(1, ends)
-        starts = torch.where(is_silent, ends, best_starts.gather(1, ends))
-        lengths.append(ends - starts)
-        ends = starts
-    return torch.cat(lengths[::-1], dim=1)
+def _run_scores(tables: Tables, batch: Batch) -> RunScores:
+    letters = batch.letters.T
+    cells = letters[:, :, None], batch.symbols
+    return RunScores(tables.first[cells], tables.later[cells], tables.first[letters, -1:], tables.later[letters, -1:])
 
 
 def _estimate(counts: Tensor, smoothing: float) -> Tensor:

@@ -87,7 +87,7 @@ def evaluate_answerer(answerer: Answerer, pairs: Iterable[tuple[str, str]]) -> E
         warnings.warn(message, MaskDecWarning, stacklevel=3)
 
     outputs = [best[0] for best in answerer.run(sources)]
-    answers = [decode_output(tokenizer, output.ids) for output in outputs]
+    answers = [decode_output(tokenizer, output.ids, text) for output, text in zip(outputs, sources, strict=True)]
     listed, given = (list(tokenizer.split_texts(texts, target=True)) for texts in (targets, answers))
     nearest = [
         min(rows, key=lambda row: Levenshtein.distance(listed[row], answer))

@@ -45,4 +45,4 @@ def write_answers(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], 
                 texts[number] = text
         answers = dict(zip(texts, answerer(list(texts.values())), strict=True))
         for number in lines:
-            write(answer_line(answers.get(number, [])))
+            write(answer_line(answers.get(number, []), answerer.align))

@@ -24,6 +24,7 @@ def main(argv: Sequence[str]) -> int:
     beams = args.beams or args.n_best or 1
     settings = {"num_beams": beams, "batch_size": MOST_BEAMS // beams, "num_return_sequences": args.n_best or 1}
     settings |= {"return_scores": bool(args.n_best), "sentences": args.sentences and not args.as_lexicon}
+    settings |= {"align": True} if args.align else {}
     with nullcontext(sys.stdin) if args.input in (None, "-") else Path(args.input).open() as file:
         answerer = load_answerer(args.model, lexicon=args.lexicon and read_lexicon(args.lexicon), **settings)
         groups: Groups = [args.texts] if args.texts else typed_lines() if file.isatty() else arriving_lines(file.buffer)
@@ -62,7 +63,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         "--as-lexicon", action="store_true", help="write a lexicon for Kaldi or the Montreal Forced Aligner"
     )
+    parser.add_argument("--align", action="store_true", help="after each answer and a tab, each letter's symbols")
     args = parser.parse_intermixed_args(argv)
+    if args.align and args.as_lexicon:
+        parser.error("a lexicon has no column for --align")
     if args.texts and args.input:
         parser.error("give TEXT or --input, not both")
     if args.n_best and args.beams and args.n_best > args.beams:

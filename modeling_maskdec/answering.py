@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from .errors import MaskDecError, MaskDecWarning
 from .input_checks import checked_text, quoted, unfamiliarity
 from .lexicon import Lexicon
-from .spelling import TAGS_START
+from .spelling import STEP, TAGS_START
 
 BATCH_SIZE = 256
 # Long sources go in smaller batches. Every beam counts, and so does padding.
@@ -41,6 +41,7 @@ class Answerer:
         scored: Whether answers have a `score`. The network must then give one.
         lexicon: Words that are answered without the network.
         sentences: Whether an input is a sentence, whose words are answered one by one.
+        align: Whether the network's answers have an `alignment`: each letter with the symbols that it wrote.
     """
 
     config: Any
@@ -53,11 +54,14 @@ class Answerer:
     scored: bool = False
     lexicon: Lexicon | None = None
     sentences: bool = False
+    align: bool = False
     _answered_words: dict[str, Answer] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
             raise MaskDecError(f"batch_size must be 1 or more, not {self.batch_size}.")
+        if self.align and not self.config.max_symbols_per_letter:
+            raise MaskDecError("This model cannot align its answers. One from the words recipe can.")
         if self.sentences and self.n_best > 1:
             raise MaskDecError("A sentence gets one answer. For several, ask for its words one by one.")
 
@@ -108,7 +112,7 @@ class Answerer:
     def _look_up(self, text: str) -> list[Answer]:
         if self.lexicon is None:
             return []
-        lower, upper = self.tokenizer.split_texts(["a", "A"])
+        lower, upper = self.tokenizer.split_texts([text.lower(), text.upper()])
         return [
             {"generated_text": answer, "looked_up": True} | ({"score": math.log(probability)} if self.scored else {})
             for answer, probability in self.lexicon.look_up(text, ignore_case=lower == upper)[: self.n_best]
@@ -121,18 +125,20 @@ class Answerer:
         _warn([(text, why) for text in unknown if (why := unfamiliarity(self.config, self.tokenizer, text))])
         cut = []
         for index, outputs in zip(places, self.run(unknown), strict=True):
-            answers[index] = self._best(outputs)
+            answers[index] = self._best(texts[index], outputs)
             if any(self.tokenizer.eos_token_id not in output.ids for output in outputs[: self.n_best]):
                 cut.append((texts[index], "got an answer that was cut short (see max_new_tokens)"))
         _warn(cut)
         return answers
 
-    def _best(self, outputs: Sequence[Output]) -> list[Answer]:
+    def _best(self, source: str, outputs: Sequence[Output]) -> list[Answer]:
         """Outputs that differ only in their working are one answer, with the sum of their probabilities."""
         answers: dict[str | int, Answer] = {}
         for number, output in enumerate(outputs):
-            text = decode_output(self.tokenizer, output.ids)
+            text = decode_output(self.tokenizer, output.ids, source)
             answer = answers.setdefault(text if self.distinct else number, {"generated_text": text})
+            if self.align and "alignment" not in answer:
+                answer["alignment"] = alignment(self.tokenizer, output.ids, source)
             if output.score is not None:
                 answer["score"] = _add_logs(answer["score"], output.score) if "score" in answer else output.score
         return sorted(answers.values(), key=lambda answer: -answer.get("score", 0))[: self.n_best]
@@ -165,8 +171,34 @@ def batches_by_length(lengths: Sequence[int], batch_size: int, beams: int = 1) -
         start += size
 
 
-def decode_output(tokenizer: Any, ids: list[int]) -> str:
-    return tokenizer.decode_answer(ids)
+def decode_output(tokenizer: Any, ids: list[int], source: str | None = None) -> str:
+    """Given its `source`, a walking decoder's <unk> becomes the letter that it copies."""
+    if source is None or not tokenizer.framed or tokenizer.unk_token_id not in ids:
+        return tokenizer.decode_answer(ids)
+    return tokenizer.convert_tokens_to_string([token for _, run in _runs(tokenizer, ids, source) for token in run])
+
+
+def alignment(tokenizer: Any, ids: list[int], source: str) -> list[tuple[str, list[str]]]:
+    """Each letter with its symbols. An accent that normalisation split off joins its letter again."""
+    aligned: list[tuple[str, list[str]]] = []
+    for token, run in _runs(tokenizer, ids, source):
+        letter, symbols = tokenizer.symbol(token), list(map(tokenizer.symbol, run))
+        if aligned and tokenizer.source_separator is None and unicodedata.combining(letter[0]):
+            base, before = aligned.pop()
+            letter, symbols = unicodedata.normalize("NFC", base + letter), before + symbols
+        aligned.append((letter, symbols))
+    return aligned
+
+
+def _runs(tokenizer: Any, ids: list[int], source: str) -> list[tuple[str, list[str]]]:
+    letters, runs, run = next(iter(tokenizer.split_texts([source]))), [], []
+    for token in itertools.takewhile("<eos>".__ne__, tokenizer.convert_ids_to_tokens(ids)):
+        if token == STEP:
+            runs.append(run)
+            run = []
+        else:
+            run.append(letters[len(runs)] if token == "<unk>" else token)
+    return list(zip(letters, [*runs, run] if run else runs, strict=False))  # a cut answer stops short
 
 
 def split_sentence(text: str) -> list[tuple[str, bool]]:

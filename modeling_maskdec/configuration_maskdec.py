@@ -11,13 +11,14 @@ from .coordinates import BUILT_IN, Count
 from .errors import MaskDecError
 from .input_checks import is_rule
 from .patterns import Segments, Strided, parse_counter, parse_pattern
-from .spelling import DEFAULT_VOCABULARY, FIXED_TOKENS
+from .spelling import DEFAULT_VOCABULARY, FIXED_TOKENS, STEP
 
 FORMAT_VERSION = 2
 # Each attention's queries and keys.
 SIDES = {"encoder": ("source", "source"), "decoder": ("steps", "steps"), "cross": ("steps", "source")}
 PATTERN_FIELDS = tuple(f"{attention}_{kind}" for kind in ("pattern", "bias") for attention in SIDES)
 MOST_OFFSETS = 2**20
+WALKING_COUNTERS = {"source": ("part",), "steps": ("head", "run")}
 COMPLETIONS: list[Callable[[Any], None]] = []  # with which a package fills in fields that follow from its tasks
 
 Width = Annotated[int, range(1, 2**16 + 1)]
@@ -57,6 +58,7 @@ class MaskDecConfig(PreTrainedConfig):
     initial_offset_bias: Literal["random", "near"] = "random"
 
     max_source_length: Length = 4096
+    max_symbols_per_letter: Width | None = None  # if set, the decoder walks through the source: see walking.py
     row_for_each_token_before: str | None = None
     max_working_length: Length = 2_100_000
     warn_on_long_input: bool = True
@@ -117,7 +119,7 @@ class MaskDecConfig(PreTrainedConfig):
 
     def coordinates_read(self, side: str) -> set[str]:
         """What patterns and biases read of the `source` or of the decoder's `steps`."""
-        names = set()
+        names = set(WALKING_COUNTERS[side] if self.max_symbols_per_letter else ())
         for attention, sides in SIDES.items():
             for part in self.pattern_parts(f"{attention}_pattern", f"{attention}_bias"):
                 names |= {name for one, read in zip(sides, part.reads(), strict=True) if one == side for name in read}
@@ -148,6 +150,8 @@ class MaskDecConfig(PreTrainedConfig):
             self._require(name, (getattr(self, name) or 0) < self.vocab_size, f"below vocab_size ({self.vocab_size})")
         mark = self.row_for_each_token_before
         self._require("row_for_each_token_before", mark is None or mark in self.tokens(), "a token of the vocabulary")
+        can_walk = STEP in self.tokens() or self.max_symbols_per_letter is None
+        self._require("max_symbols_per_letter", can_walk, f"null in a model whose vocabulary lacks {STEP}")
         self._validate_patterns()
 
     def _validate_patterns(self) -> None:

@@ -27,7 +27,7 @@ def checked_text(config: Any, tokenizer: Any, text: object) -> str:
     (tokens,) = tokenizer.split_texts([cleaned])
     if not tokens:
         raise MaskDecError("The input is empty.")
-    _check_length(config, text, len(tokens), "symbols")
+    _check_length(config, text, len(tokens) + 2 * tokenizer.framed, "symbols")
     _check_cost(config, tokenizer, text, tokens)
     answer_limit(config, len(tokens), working_rows(config, tokenizer, tokens))
     # A sum with a stray character has no answer. A word with a rare letter still has a likely one, and gets a warning.
@@ -43,7 +43,10 @@ def answer_limit(config: Any, source_length: int, rows: int = 0) -> int:
             f"An input needs up to {(rows + 1) * source_length:,} tokens of working, and this model's limit is "
             f"{config.max_working_length:,} (max_working_length)."
         )
-    return max(max(rows + 1, 2) * source_length, config.trained_target_length or 0) + 64
+    return (
+        max(max(rows + 1, (config.max_symbols_per_letter or 1) + 1) * source_length, config.trained_target_length or 0)
+        + 64
+    )
 
 
 def working_rows(config: Any, tokenizer: Any, tokens: list[str]) -> int:

@@ -1,5 +1,6 @@
 """The models that transformers loads, with BART's argument names and outputs."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,10 +19,18 @@ from .masks import split_mask
 from .positions import nearness
 from .saving import SelfContainedModel
 from .stacks import MaskDecDecoder, MaskDecEncoder, MaskDecEncoderOutput
+from .walking import with_steps
 
 IGNORED_LABEL = -100
 OFFSET_BIAS_STD = 2.0  # large, so that heads start out looking at different offsets
 CROSS_SHARPNESS = 0.2  # an answer drifts from its source's diagonal
+
+
+@dataclass
+class MaskDecModelOutput(Seq2SeqModelOutput):
+    """`allowed_tokens` is what each step of a walking decoder may write, [B, T, vocabulary]."""
+
+    allowed_tokens: Tensor | None = None
 
 
 class MaskDecPreTrainedModel(SelfContainedModel):
@@ -127,7 +136,7 @@ class MaskDecModel(MaskDecPreTrainedModel):
             attentions,
             hidden_states,
         )
-        output = Seq2SeqModelOutput(
+        output = MaskDecModelOutput(
             last_hidden_state=decoded.last_hidden_state,
             decoder_hidden_states=decoded.hidden_states,
             decoder_attentions=decoded.attentions,
@@ -135,6 +144,7 @@ class MaskDecModel(MaskDecPreTrainedModel):
             encoder_last_hidden_state=source.states,
             encoder_hidden_states=encoder_outputs.hidden_states,
             encoder_attentions=encoder_outputs.attentions,
+            allowed_tokens=decoded.allowed_tokens,
             **cache_field(cache),
         )
         return output if (config.return_dict if return_dict is None else return_dict) else output.to_tuple()
@@ -204,6 +214,10 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
         cache = past_key_values if cache is None else cache
         if labels is not None:
             use_cache = False
+            if self.config.max_symbols_per_letter and input_ids is not None:
+                plain, labels = labels, with_steps(self, labels, input_ids, split_mask(attention_mask, None)[0])
+                if labels is not plain:  # a collator made these from the plain labels
+                    decoder_input_ids = decoder_attention_mask = None
             labels = labels.masked_fill(labels == self.config.pad_token_id, IGNORED_LABEL)
             if decoder_input_ids is None and decoder_inputs_embeds is None:
                 decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
@@ -234,7 +248,10 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
         )
         logits = self.lm_head(outputs.last_hidden_state)
         loss = None if labels is None else _token_loss(logits, labels, num_items_in_batch)
-        passed_on = {name: value for name, value in outputs.items() if name != "last_hidden_state"}
+        is_learning = labels is not None or (self.training and torch.is_grad_enabled())  # smoothing needs every logit
+        if outputs.allowed_tokens is not None and not is_learning:
+            logits = torch.where(outputs.allowed_tokens, logits, torch.finfo(logits.dtype).min)
+        passed_on = {name: outputs[name] for name in outputs.keys() - {"last_hidden_state", "allowed_tokens"}}
         output = Seq2SeqLMOutput(loss=loss, logits=logits, **passed_on)
         return output if (self.config.return_dict if return_dict is None else return_dict) else output.to_tuple()
 

@@ -25,6 +25,7 @@ def model_answerer(
     return_scores: bool = False,
     lexicon: Lexicon | None = None,
     sentences: bool = False,
+    align: bool = False,
     **settings: Any,
 ) -> Answerer:
     """Other keywords go to `generate()`."""
@@ -50,12 +51,14 @@ def model_answerer(
         scored=return_scores,
         lexicon=lexicon,
         sentences=sentences,
+        align=align,
     )
 
 
 def answer_texts(model: Any, tokenizer: Any, texts: Sequence[str], **settings: Any) -> list[str]:
     """One answer for each text, with no checks or warnings."""
-    return [decode_output(tokenizer, best[0].ids) for best in model_answerer(model, tokenizer, **settings).run(texts)]
+    outputs = model_answerer(model, tokenizer, **settings).run(texts)
+    return [decode_output(tokenizer, best[0].ids, text) for best, text in zip(outputs, texts, strict=True)]
 
 
 def encode_batch(tokenizer: Any, texts: Sequence[str]) -> Tensor:
@@ -110,6 +113,7 @@ class MaskDecPipeline(Pipeline):
     each input, or a list for each under `num_return_sequences`. Anything else gives an iterator with a list for each.
     With `return_scores`, answers have their log-probability as `score`, and the best comes first. A `lexicon`, as a
     file, a mapping or pairs, answers the words that it lists. With `sentences`, each input is answered word by word.
+    With `align`, a model of the words recipe adds an `alignment`: each letter with the symbols that it wrote.
     """
 
     _load_tokenizer = True

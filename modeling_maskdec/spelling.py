@@ -8,6 +8,7 @@ from .errors import MaskDecError
 
 Normalization = Literal["NFC", "NFD", "NFKC", "NFKD"]
 TAGS_START = "\t"
+STEP = "<step>"  # moves a walking decoder's head to the next letter
 DIGITS = "0123456789"
 FIXED_TOKENS = (*DIGITS, "+", "=", "<pad>", "<unk>", "<bos>", "<eos>")  # the first ids of every vocabulary
 DEFAULT_VOCABULARY = (*FIXED_TOKENS, "-", "*")

@@ -18,6 +18,7 @@ from .masker import Masker
 from .masks import create_causal_mask, create_cross_mask, create_pad_mask, fit_own_mask, split_mask
 from .positions import Rotation, sinusoids
 from .tiles import KeyIndex
+from .walking import allowed_tokens, head_index
 
 
 @dataclass
@@ -32,6 +33,7 @@ class DecoderOutput(NamedTuple):
     hidden_states: tuple[Tensor, ...] | None
     attentions: tuple[Tensor, ...] | None
     cross_attentions: tuple[Tensor, ...] | None
+    allowed_tokens: Tensor | None
 
 
 class Stack(nn.Module):
@@ -233,6 +235,11 @@ class MaskDecDecoder(Stack):
         )
 
         hidden = self.dropout(self.add_positions(hidden, steps))
+        allowed = None
+        if self.config.max_symbols_per_letter:
+            index = head_index(steps, source.layout)
+            hidden = hidden + source.states.gather(1, index[..., None].expand_as(hidden))
+            allowed = allowed_tokens(self.config, steps, source.layout, index)
         states, attentions, cross_attentions = [], [], []
         for layer in self.layers:
             states += [hidden] if output_hidden_states else []
@@ -243,7 +250,7 @@ class MaskDecDecoder(Stack):
             cross_attentions += [cross_weights] if output_attentions else []
         hidden = self.layer_norm(hidden)
         all_states = (*states, hidden) if output_hidden_states else None
-        return DecoderOutput(hidden, all_states, tuple(attentions) or None, tuple(cross_attentions) or None)
+        return DecoderOutput(hidden, all_states, tuple(attentions) or None, tuple(cross_attentions) or None, allowed)
 
 
 def check_source_shape(config: MaskDecConfig, source: Tensor) -> None:

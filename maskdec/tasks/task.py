@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, fields
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
+from torch import Tensor
+
 from maskdec.data.pairs import Pair
 from maskdec.tasks.cases import Cases
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
@@ -56,6 +58,10 @@ class Task(ABC):
         A task whose decoder writes working overrides this. `Pair.target` stays the answer alone.
         """
         return tokenizer.encode_texts([pair.target for pair in pairs], target=True)
+
+    def training_inputs(self, model: Any, input_ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The source, the decoder's input and the labels of a training pass. A task may add noise from torch's seed."""
+        return input_ids, model.prepare_decoder_input_ids_from_labels(labels), labels
 
     def pairs_of_length(self, length: int, count: int) -> list[Pair]:
         """Test pairs of one length, in the task's own unit, for `maskdec lengths`."""

@@ -12,6 +12,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.parallel import DistributedDataParallel
 from transformers import get_scheduler
 
+from maskdec.tasks import Task
 from maskdec.training.batches import IGNORED, Examples
 from maskdec.training.muon import Muon
 from maskdec.training.passes import cut_into_passes
@@ -35,9 +36,14 @@ def autocast_dtype(precision: str, device: torch.device) -> torch.dtype | None:
 
 class Learner:
     def __init__(
-        self, model: MaskDecForConditionalGeneration, settings: TrainingSettings, seed: int, processes: Processes
+        self,
+        model: MaskDecForConditionalGeneration,
+        settings: TrainingSettings,
+        seed: int,
+        processes: Processes,
+        task: Task,
     ) -> None:
-        self.settings, self.seed, self.processes = settings, seed, processes
+        self.settings, self.seed, self.processes, self.task = settings, seed, processes, task
         if processes.device.type == "cpu" and not processes.sharded:
             tune_for_cpu(model)
         self._model = model.to(processes.device).train()
@@ -151,10 +157,13 @@ class Learner:
         smoothing, consistency = self.settings.label_smoothing, self.settings.consistency
         if consistency:  # R-Drop (Liang et al. 2021): each row twice, under different dropout
             input_ids, labels = input_ids.repeat(2, 1), labels.repeat(2, 1)
-        steps = self._model.prepare_decoder_input_ids_from_labels(labels)
+        input_ids, steps, labels = self.task.training_inputs(self._model, input_ids, labels)
         logits = self.parallel(input_ids=input_ids, decoder_input_ids=steps, use_cache=False).logits.float()
         loss = cross_entropy(logits.flatten(0, 1), labels.flatten(), reduction="sum", label_smoothing=smoothing)
-        return loss / 2 + consistency * disagreement(*logits[labels != IGNORED].chunk(2)) if consistency else loss
+        if not consistency:
+            return loss
+        alike = torch.eq(*labels.chunk(2)).repeat(2, 1) & (labels != IGNORED)  # a task's noise may change a label
+        return loss / 2 + consistency * disagreement(*logits[alike].chunk(2))
 
     def _seed_dropout(self, step: int) -> None:
         """From the step, so that a checkpoint needs no generator state."""

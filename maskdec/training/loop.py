@@ -89,7 +89,7 @@ class Run:
     def begin(self, resume: bool, overwrite: bool) -> dict[str, Any] | None:
         """Claim the folder and pick up where it left off. Returns the results if the run had finished."""
         on_main, settings = self.processes.on_main, self.settings
-        self.learner = Learner(self.model, settings, self.recipe.seed, self.processes)
+        self.learner = Learner(self.model, settings, self.recipe.seed, self.processes, self.recipe.data)
         self.learner.warm_up(self.batches[0])
         on_main(lambda: self.folder.claim(self.recipe, resume, overwrite))
         if results := on_main(self.folder.results):
@@ -231,7 +231,8 @@ class Run:
         best = progress.best_validation
         self._require_finite("validation loss", scores["loss"])
         progress.validations_since_best += 1
-        if best is None or (scores["exact_match"], -scores["loss"]) > (best["exact_match"], -best["loss"]):
+        is_best = best is None or (scores["exact_match"], -scores["loss"]) > (best["exact_match"], -best["loss"])
+        if is_best or (self.settings.keep == "last" and progress.step == self.settings.steps):
             progress.best_step, progress.best_validation, progress.validations_since_best = progress.step, scores, 0
             self.best_weights = {name: tensor.to("cpu", copy=True) for name, tensor in model.state_dict().items()}
         return scores

@@ -27,6 +27,7 @@ LONGEST_TEXT = 4096  # no path is longer
 
 # The config's fields that the task, the tokenizer or transformers decide. So they do any whose name starts `trained_`.
 NOT_MODEL_SETTINGS = {
+    "max_symbols_per_letter",
     *("vocab_size", "vocabulary", "use_cache", "is_encoder_decoder", "tie_word_embeddings", "format_version"),
     *("pad_token_id", "unk_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"),
 }
@@ -81,6 +82,7 @@ class TrainingSettings:
     log_every: int = 20
     evaluate_every: int = 200
     checkpoint_every: int = 500
+    keep: Literal["best", "last"] = "best"
     patience: int | None = None
     start_from: str | None = None
     trackers: list[str] = field(default_factory=list)
@@ -161,7 +163,7 @@ def _built(values: dict[str, Any]) -> Recipe:
     chosen_steps = None if "training.steps" in sized else sections["training"]["steps"]
     for key in sized:
         section, name = key.split(".")
-        sections[section][name] = sized_for(data.train_size, chosen_steps)[key]
+        sections[section][name] = sized_for(data.train_size, chosen_steps, data.name)[key]
     return Recipe(seed=seed, data=data, **{name: kinds[name](**settings) for name, settings in sections.items()})
 
 

@@ -10,11 +10,13 @@ from torch.nn.functional import cross_entropy
 from maskdec.training.batches import IGNORED, Examples
 from maskdec.training.passes import cut_into_passes
 from maskdec.training.processes import Processes
+from modeling_maskdec.spelling import STEP
+from modeling_maskdec.walking import with_steps
 
 
 @torch.no_grad()
 def score_examples(
-    model: nn.Module, examples: Examples, batch_size: int, processes: Processes, max_tokens: int | None = None
+    model: Any, examples: Examples, batch_size: int, processes: Processes, max_tokens: int | None = None
 ) -> Tensor:
     """A row for each example, in order: its summed loss, and 1 if the model answers it exactly.
 
@@ -27,12 +29,25 @@ def score_examples(
     model.eval()
     for rows in passes[processes.rank :: processes.count]:  # unequal shares are fine: nothing is padded or repeated
         inputs = examples[rows].model_inputs(processes.device)
+        if walks := model.config.max_symbols_per_letter:
+            inputs["labels"] = with_steps(model, **inputs)
         logits, labels = model(**inputs, use_cache=False).logits, inputs["labels"]
         losses = cross_entropy(logits.transpose(1, 2), labels, ignore_index=IGNORED, reduction="none")
         exact = ((logits.argmax(-1) == labels) | (labels == IGNORED)).all(-1)
+        if walks:
+            exact = _decodes_to_labels(model, **inputs)
         scores[rows] = torch.stack([losses.sum(-1), exact.float()], dim=-1)
     model.train()
     return processes.sum(scores).cpu()
+
+
+def _decodes_to_labels(model: Any, input_ids: Tensor, labels: Tensor) -> Tensor:
+    """A walking decoder may give the right answer with its <step>s in other places."""
+    config = model.config
+    dropped = {IGNORED, config.pad_token_id, config.decoder_start_token_id, config.vocabulary.index(STEP)}
+    sides = model.generate(input_ids, check_inputs=False).tolist(), labels.tolist()
+    written, wanted = ([[token for token in row if token not in dropped] for row in rows] for rows in sides)
+    return labels.new_tensor(list(map(list.__eq__, written, wanted)))
 
 
 def validate(

@@ -24,7 +24,7 @@ AMOUNTS = {"data_checksum", "seconds", "log_bytes", "examples", "exact_match", "
 @pytest.fixture(scope="module")
 def learner():
     recipe = load_recipe(TINY)
-    return Learner(new_model(recipe)[0], recipe.training, recipe.seed, Processes(recipe.training))
+    return Learner(new_model(recipe)[0], recipe.training, recipe.seed, Processes(recipe.training), recipe.data)
 
 
 @pytest.fixture

@@ -174,7 +174,9 @@ def test_label_smoothing_mixes_in_the_uniform_distribution(tmp_path):
     recipe = load_recipe("pairs", QUICK | settings)
     model, tokenizer = new_model(recipe)
     batch = Examples.encode(recipe.data.training_rows(0, 9), tokenizer, recipe.data)
-    loss, _ = Learner(model, recipe.training, 0, Processes(recipe.training)).compute_gradients(batch, step=0)
+    loss, _ = Learner(model, recipe.training, 0, Processes(recipe.training), recipe.data).compute_gradients(
+        batch, step=0
+    )
     inputs = batch.model_inputs(model.device)
     output = model(**inputs)
     uniform = -output.logits.log_softmax(-1)[inputs["labels"] >= 0].mean()
@@ -188,7 +190,9 @@ def test_consistency_adds_the_divergence_between_two_passes(tmp_path):
     (model, tokenizer), outputs = new_model(recipe), []
     model.lm_head.register_forward_hook(lambda _, __, logits: outputs.append(logits))
     batch = Examples.encode(recipe.data.training_rows(0, 9), tokenizer, recipe.data)
-    loss, _ = Learner(model, recipe.training, 0, Processes(recipe.training)).compute_gradients(batch, step=0)
+    loss, _ = Learner(model, recipe.training, 0, Processes(recipe.training), recipe.data).compute_gradients(
+        batch, step=0
+    )
     labels = batch.model_inputs(model.device)["labels"]
     one, other = (Categorical(logits=logits[labels >= 0]) for logits in outputs[0].chunk(2))
     likelihood = one.log_prob(labels[labels >= 0]) + other.log_prob(labels[labels >= 0])

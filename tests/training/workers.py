@@ -90,7 +90,7 @@ def _save_gradients_and_scores(folder):
         processes = Processes(recipe.training)
         processes.sharded = sharded and processes.count > 1
         model, tokenizer = new_model(recipe)
-        learner = Learner(model, recipe.training, recipe.seed, processes)
+        learner = Learner(model, recipe.training, recipe.seed, processes, recipe.data)
         loss, _ = learner.compute_gradients(
             Examples.encode(recipe.data.training_rows(0, 11), tokenizer, recipe.data), step=0
         )

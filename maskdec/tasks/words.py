@@ -1,0 +1,109 @@
+"""Pairs that read left to right. The decoder learns to write each letter's symbols, and then <step>."""
+
+import math
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from maskdec.alignment import Aligner
+from maskdec.data.pairs import Pair
+from maskdec.tasks.pairs import PairCorpus
+from modeling_maskdec.errors import MaskDecError, MaskDecWarning
+from modeling_maskdec.input_checks import quoted
+from modeling_maskdec.spelling import STEP, TAGS_START
+from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
+from modeling_maskdec.walking import stepped, with_steps
+
+LEAST_EXPLAINED = 0.35  # pronunciation and inflection have 0.65 or more, and the same pairs with answers reversed 0.2
+HIDDEN_OUTPUTS = 0.15
+HIDDEN_LETTERS = 0.05  # up to MANY_PAIRS; beyond, the share falls with the square root of their number
+MANY_PAIRS = 800
+
+
+@dataclass(frozen=True, kw_only=True)
+class Words(PairCorpus):
+    """It has the fields of `pairs`. docs/words.md describes the method."""
+
+    name = "words"
+
+    def tokenizer(self, reverse: bool) -> MaskDecTokenizer:
+        if reverse:
+            raise MaskDecError("the words task reads from left to right, so tokenizer.reverse must be false")
+        return super().tokenizer(reverse)
+
+    def model_facts(self) -> dict[str, Any]:
+        return super().model_facts() | {"max_symbols_per_letter": self._longest_run()}
+
+    def require_at_most(self, limit: int) -> None:
+        super().require_at_most(limit - 2)  # <bos> and <eos> count too
+        for split, pairs in self._splits.items():
+            for pair, (letters, _) in zip(pairs, self._letters_and_symbols(pairs), strict=True):
+                if not letters:
+                    raise MaskDecError(f"the {split} source {quoted(pair.source)} has tags, but no letters")
+
+    def target_ids(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> list[list[int]]:
+        answers = super().target_ids(pairs, tokenizer)
+        if self._aligner is None:
+            return answers
+        step, end = tokenizer.convert_tokens_to_ids(STEP), tokenizer.eos_token_id
+        aligned = zip(answers, self._aligner.run_ends(self._letters_and_symbols(pairs)), strict=True)
+        return [[*stepped(answer, run_ends, step), end] for answer, run_ends in aligned]
+
+    def training_inputs(self, model: Any, input_ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Hide some letters and earlier outputs as <unk>. That regularises, and it teaches copying."""
+        config, labels = model.config, with_steps(model, labels, input_ids)
+        step, unknown = config.vocabulary.index(STEP), config.unk_token_id
+        is_letter = ((input_ids == config.eos_token_id).cumsum(1) == 0) & (input_ids != config.bos_token_id)
+        at_head = 1 + (labels == step).cumsum(1)  # each label's letter, counted from <bos>
+        is_copy = (labels == input_ids.gather(1, at_head)) & is_letter.gather(1, at_head)
+        is_copied = torch.zeros_like(input_ids).scatter_add(1, at_head, is_copy.long()) > 0
+        # In a word that copies, only copied letters are hidden, so that an unknown letter is always copied.
+        may_hide = torch.where(is_copied.any(1, keepdim=True), is_copied, is_letter)
+        hidden = may_hide & _chosen(input_ids, HIDDEN_LETTERS * math.sqrt(min(MANY_PAIRS / self.train_size, 1)))
+        labels = labels.masked_fill(is_copy & hidden.gather(1, at_head), unknown)
+
+        fed = model.prepare_decoder_input_ids_from_labels(labels)
+        is_output = (fed != step) & (fed != config.decoder_start_token_id)
+        fed = fed.masked_fill(is_output & _chosen(fed, HIDDEN_OUTPUTS), unknown)
+        return input_ids.masked_fill(hidden, unknown), fed, labels
+
+    @cached_property
+    def _aligner(self) -> Aligner | None:
+        """None for corrections alone. They are too few to learn from, so the model that they correct aligns them."""
+        if getattr(self, "corrections", None) and getattr(self, "mix", None) is None:
+            return None
+        aligner = Aligner(self._letters_and_symbols(self._splits["train"]))
+        if aligner.explained < LEAST_EXPLAINED:
+            warnings.warn(
+                f"the pairs align badly: read from left to right, the letters explain {max(aligner.explained, 0):.0%} "
+                "of the answers, where pronunciations reach about 70%. For data that reorders, use the pairs recipe",
+                MaskDecWarning,
+                stacklevel=2,
+            )
+        return aligner
+
+    def _longest_run(self) -> int:
+        pairs = self._letters_and_symbols(self._splits["train"])
+        if self._aligner is None:
+            return max(math.ceil(len(symbols) / len(letters)) for letters, symbols in pairs)
+        runs = (zip([0, *ends], ends, strict=False) for ends in self._aligner.run_ends(pairs))
+        return max(end - start for bounds in runs for start, end in bounds)
+
+    def _letters_and_symbols(self, pairs: Sequence[Pair]) -> list[tuple[list[str], list[str]]]:
+        sources = self._splitter.split_texts(pair.source for pair in pairs)
+        targets = self._splitter.split_texts((pair.target for pair in pairs), target=True)
+        if self.feature_column is not None:
+            sources = ([token for token in source if not token[:-1].startswith(TAGS_START)] for source in sources)
+        return list(zip(sources, targets, strict=True))
+
+    def _tokenizer(self, **settings: Any) -> MaskDecTokenizer:
+        return super()._tokenizer(working=[STEP], framed=True, fold_case=True, **settings)
+
+
+def _chosen(tokens: Tensor, share: float) -> Tensor:
+    return torch.rand(tokens.shape, device=tokens.device) < share
