@@ -1,0 +1,98 @@
+"""Models of the words recipe, as users meet them."""
+
+import json
+
+import pytest
+import torch
+from peft import LoraConfig, get_peft_model
+from transformers import DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments, pipeline
+from words.languages import ENDINGS, inflect, made_up_words, pronounce
+
+from maskdec import MaskDecError, MaskDecWarning, attention_report
+from maskdec.evaluation import evaluate
+from maskdec.loading import load_model
+from maskdec_cli import main
+from modeling_maskdec.walking import with_steps
+
+
+def answers_of(model, tokenizer, words):
+    sequences = model.generate(**tokenizer(words, padding=True, return_tensors="pt"))
+    return tokenizer.batch_decode(sequences, skip_special_tokens=True)
+
+
+def piped(model, tokenizer):
+    return pipeline("maskdec", model=model, tokenizer=tokenizer, device="cpu")
+
+
+def test_rules_learned_on_12_letters_hold_at_300(speaker):
+    words = made_up_words(24, [300], seed=1)
+    assert evaluate(*speaker, [(word, pronounce(word)) for word in words]).exact_match >= 0.95
+
+
+def test_case_makes_no_difference(speaker, recwarn):
+    assert answers_of(*speaker, ["shine", "Shine", "SHINE"]) == ["ʃ i n e"] * 3
+    assert piped(*speaker)("BOX", lexicon={"box": "b o"})[0]["generated_text"] == "b o"
+    assert not [warning for warning in recwarn if warning.category is MaskDecWarning]
+
+
+def test_tags_are_seen_from_far_away_and_unseen_characters_are_copied(inflector):
+    words = ["bonesatohinasebonesato", "aжo7t", "ßono", "tinΩ"]
+    rows = [(f"{word}\t{tags}", inflect(word, tags)) for word in words for tags in ENDINGS]
+    with pytest.warns(MaskDecWarning, match="no source had"):
+        answers = piped(*inflector)([source for source, _ in rows])
+        assert evaluate(*inflector, rows).exact_match == 1
+    assert [answer["generated_text"] for answer in answers] == [target for _, target in rows]
+
+
+def test_the_best_answers_differ_as_text(speaker):
+    texts = [answer["generated_text"] for answer in piped(*speaker)("anna", num_return_sequences=8, return_scores=True)]
+    assert texts[0] == "a n a" and len(set(texts)) == len(texts) > 1
+
+
+def test_alignments(speaker, speaker_folder, capsys):
+    (answer,) = piped(*speaker)("annex", align=True)
+    assert answer["alignment"] == [("a", ["a"]), ("n", ["n"]), ("n", []), ("e", ["e"]), ("x", ["k", "s"])]
+    assert main(["predict", str(speaker_folder), "--align", "annex"]) == 0
+    assert main(["predict", str(speaker_folder), "--align", "--sentences", "a box."]) == 0
+    assert capsys.readouterr().out == "a n e k s\ta:a n:n n:_ e:e x:k+s\na | b o k s .\ta:a b:b o:o x:k+s\n"
+
+
+def test_another_model_refuses_to_align(request):
+    with pytest.raises(MaskDecError, match="words recipe"):
+        piped(*load_model(request.config.rootpath / "tests/released/v1/pairs"))("a", align=True)
+
+
+def test_validation_is_what_decoding_gives_for_the_last_step(speaker_folder):
+    results = json.loads((speaker_folder / "metrics.json").read_text())
+    assert results["best_step"] == results["steps"] and results["validation"]["exact_match"] > 0.95
+
+
+def test_the_report_draws_a_walk(speaker):
+    assert "step" in str(attention_report(*speaker, "box").html)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_plain_labels_get_the_steps_that_the_model_writes(speaker, side):
+    model, tokenizer = speaker
+    words = made_up_words(20, range(1, 10), seed=2)
+    batch = tokenizer(
+        words, text_target=list(map(pronounce, words)), padding=True, padding_side=side, return_tensors="pt"
+    )
+    labels = with_steps(model, batch.pop("labels"), **batch)
+    assert labels.masked_fill(labels < 0, tokenizer.pad_token_id).equal(model.generate(**batch)[:, 1:])
+
+
+@pytest.mark.parametrize("adapter", [False, True])
+def test_the_trainer_fine_tunes_from_plain_pairs(speaker, adapter, tmp_path):
+    model, tokenizer = speaker
+    words = made_up_words(48, range(3, 7), seed=3)
+    dialect = [pronounce(word).replace("b", "b h") for word in words]
+    rows = [dict(tokenizer(word, text_target=answer)) for word, answer in zip(words[:40], dialect, strict=False)]
+    torch.manual_seed(0)
+    if adapter:
+        model = get_peft_model(model, LoraConfig(task_type="SEQ_2_SEQ_LM", target_modules="all-linear", lora_alpha=32))
+    settings = {"max_steps": 40, "learning_rate": 0.01, "per_device_train_batch_size": 20, "save_strategy": "no"}
+    arguments = Seq2SeqTrainingArguments(tmp_path, use_cpu=True, disable_tqdm=True, **settings)
+    assert answers_of(model, tokenizer, words[40:]) != dialect[40:]
+    Seq2SeqTrainer(model, arguments, DataCollatorForSeq2Seq(tokenizer, model), train_dataset=rows).train()
+    assert answers_of(model, tokenizer, words[40:]) == dialect[40:]
