@@ -1,3 +1,5 @@
+import warnings
+
 import pytest
 import torch
 from hypothesis import given
@@ -33,17 +35,25 @@ def copy_stack(ours, theirs):
             twin.norm2 = layer.final_layer_norm
 
 
-@pytest.mark.filterwarnings("ignore:enable_nested_tensor")
+def torch_twin(model):
+    """torch's own Transformer, with the model's weights."""
+    config = model.config
+    sizes = config.d_model, config.num_attention_heads, config.encoder_layers, config.decoder_layers, config.ffn_dim
+    with warnings.catch_warnings(action="ignore"):  # that it will not use nested tensors
+        twin = nn.Transformer(*sizes, dropout=0.0, batch_first=True, norm_first=config.pre_norm)
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.add_(torch.randn_like(weight) * 0.1)  # so that no norm or bias is at its neutral value
+        copy_stack(model.encoder, twin.encoder)
+        copy_stack(model.decoder, twin.decoder)
+    return twin
+
+
 @backends
 @pytest.mark.parametrize("pre_norm", [True, False])
 def test_matches_torch_transformer(pre_norm, backend):
     model = tiny_model(pre_norm=pre_norm, attn_implementation=backend).model
-    reference = nn.Transformer(16, 2, 2, 2, 32, dropout=0.0, batch_first=True, norm_first=pre_norm)
-    with torch.no_grad():
-        for weight in model.parameters():
-            weight.add_(torch.randn_like(weight) * 0.1)  # so that no norm or bias is at its neutral value
-        copy_stack(model.encoder, reference.encoder)
-        copy_stack(model.decoder, reference.decoder)
+    reference = torch_twin(model)
 
     def embed(ids):
         table = torch.zeros(ids.shape[1], 16)
@@ -58,6 +68,61 @@ def test_matches_torch_transformer(pre_norm, backend):
         embed(SOURCE), embed(STEPS), tgt_mask=causal, src_key_padding_mask=padding, memory_key_padding_mask=padding
     )
     assert_close(model(SOURCE, decoder_input_ids=STEPS).last_hidden_state, expected, atol=1e-5, rtol=0)
+
+
+def assert_matches_twin(model, embed, encoder_bias, decoder_bias, cross_bias):
+    """Each bias is a function of a query's and a key's position, and gives what each head adds to their score."""
+    reference, source, steps = torch_twin(model), SOURCE[1:], STEPS[1:]
+
+    def table(bias, queries, keys):
+        pairs = [[bias(query, key) for key in range(keys)] for query in range(queries)]
+        return torch.stack([torch.stack(row, dim=1) for row in pairs], dim=1)
+
+    expected = reference(
+        embed(model.encoder, source),
+        embed(model.decoder, steps),
+        src_mask=table(encoder_bias, 6, 6),
+        tgt_mask=table(decoder_bias, 5, 5) + nn.Transformer.generate_square_subsequent_mask(5),
+        memory_mask=table(cross_bias, 5, 6),
+    )
+    left_padded = nn.functional.pad(source, (2, 0), value=PAD)
+    assert_close(model(left_padded, decoder_input_ids=steps).last_hidden_state, expected, atol=1e-5, rtol=0)
+
+
+@backends
+def test_alibi_has_the_papers_slopes_in_both_self_attentions(backend):
+    model = tiny_model(positions="alibi", num_attention_heads=8, attn_implementation=backend).model
+    slopes = 1 / torch.tensor([2, 4, 8, 16, 32, 64, 128, 256])
+
+    def falling(query, key):
+        return -slopes * abs(query - key)
+
+    assert_matches_twin(model, lambda _, ids: model.encoder.embed_tokens(ids), falling, falling, lambda *_: 0 * slopes)
+
+
+def test_learned_positions_have_a_row_each_and_share_the_last():
+    model = tiny_model(positions="learned", learned_positions=4).model
+
+    def embed(stack, ids):
+        return model.encoder.embed_tokens(ids) + stack.embed_positions.weight[[0, 1, 2, 3, 3, 3][: ids.shape[1]]]
+
+    assert_matches_twin(model, embed, *[lambda *_: torch.zeros(2)] * 3)
+
+
+@backends
+def test_a_bias_setting_has_a_row_for_each_offset_and_one_for_all_other_keys(backend):
+    windows = {"encoder_bias": (1, 2), "decoder_bias": (2, 0), "cross_bias": (0, 1)}
+    settings = {name: Window(before=before, after=after) for name, (before, after) in windows.items()}
+    one_layer = {"encoder_layers": 1, "decoder_layers": 1}  # torch's layers all get the same mask
+    model = tiny_model(positions="none", attn_implementation=backend, **settings, **one_layer).model
+    (encoder,), (decoder,) = model.encoder.layers, model.decoder.layers
+
+    def learned(attention, window):
+        offsets = range(-window[0], window[1] + 1)
+        return lambda query, key: attention.offset_bias[1 + offsets.index(key - query) if key - query in offsets else 0]
+
+    biases = map(learned, (encoder.self_attn, decoder.self_attn, decoder.encoder_attn), windows.values())
+    assert_matches_twin(model, lambda _, ids: model.encoder.embed_tokens(ids), *biases)
 
 
 def test_rotary_scores_depend_on_distance_alone():
