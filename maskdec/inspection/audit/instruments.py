@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.overrides import TorchFunctionMode, redispatch_function
+from torch.overrides import TorchFunctionMode
 
 MASKED = -5000.0  # a score below this was put there by a mask: the mildest fill in common use is -1e4
 
@@ -23,7 +23,7 @@ class Instrument(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is functional.multi_head_attention_forward:  # look inside nn.MultiheadAttention
             with self:
-                return redispatch_function(func, types, args, kwargs)
+                return torch.overrides.redispatch_function(func, types, args, kwargs)
         result = func(*args, **kwargs)
         if not (isinstance(result, Tensor) and result.is_floating_point()) or result.is_nested:
             return result
