@@ -9,10 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError
+from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError, StrictDataclassError
+from transformers import GenerationConfig
 from transformers.utils import logging
 
 from maskdec.hub_errors import explain
+from maskdec.model_checks import check_config_is_whole, check_direction, check_generation_settings, check_weights
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
@@ -46,32 +48,24 @@ def _load_config(location: str) -> MaskDecConfig:
     if settings.get("model_type") != MaskDecConfig.model_type:
         raise MaskDecError(f"its model_type is {settings.get('model_type')!r}, not {MaskDecConfig.model_type!r}")
     try:
-        return MaskDecConfig.from_dict(settings)
-    except (ValueError, TypeError) as error:
+        config = MaskDecConfig.from_dict(dict(settings))
+    except (ValueError, TypeError, AttributeError, StrictDataclassError) as error:
         raise MaskDecError(f"config.json is not valid: {_one_line(error)}") from error
+    check_config_is_whole(settings)
+    return config
 
 
 def _load_weights(location: str, config: MaskDecConfig) -> MaskDecForConditionalGeneration:
-    _require(location, "model.safetensors").open("rb").close()  # safetensors reports an unreadable file as missing
+    check_weights(_require(location, "model.safetensors"), config)
     if _find(location, "generation_config.json"):  # transformers would pass over a damaged one
-        _read_json(location, "generation_config.json")
-    model, report = MaskDecForConditionalGeneration.from_pretrained(
-        location,
-        config=config,
-        ignore_mismatched_sizes=True,
-        output_loading_info=True,
-        disable_mmap=True,  # a run deletes its checkpoint, which Windows and NFS refuse while it is mapped
-    )
-    faults = {
-        "missing": report["missing_keys"],
-        "of the wrong shape": [name for name, *_ in report["mismatched_keys"]],
-        "left over": report["unexpected_keys"],
-    }
-    for fault, names in faults.items():
-        if names:
-            more = f" and {len(names) - 1} more" if len(names) > 1 else ""
-            raise MaskDecError(f"model.safetensors does not fit config.json; weights {fault}: {min(names)}{more}")
-    return model
+        settings = _read_json(location, "generation_config.json")
+        check_generation_settings(settings, config)
+        try:
+            GenerationConfig.from_dict(settings)
+        except (ValueError, TypeError, AttributeError) as error:
+            raise MaskDecError(f"generation_config.json is not valid: {_one_line(error)}") from error
+    # A run deletes its checkpoint, which Windows and NFS refuse while a file in it is mapped.
+    return MaskDecForConditionalGeneration.from_pretrained(location, config=config, disable_mmap=True)
 
 
 def _load_tokenizer(location: str, config: MaskDecConfig) -> MaskDecTokenizer:
@@ -79,10 +73,14 @@ def _load_tokenizer(location: str, config: MaskDecConfig) -> MaskDecTokenizer:
         _read_json(location, name)
     try:
         tokenizer = MaskDecTokenizer.from_pretrained(location)
+    except MaskDecError:
+        raise
     except Exception as error:  # the tokenizers library raises nothing narrower
         raise MaskDecError(f"the tokenizer's files are not valid ({error!r})") from error
     if len(tokenizer) > config.vocab_size:
         raise MaskDecError(f"the tokenizer has {len(tokenizer)} symbols, but the model only {config.vocab_size}")
+    if config.trained_tokenizer is None and config.trained_source_length is not None:
+        check_direction(Path(location, "recipe.yaml"), tokenizer.reverse)
     return tokenizer
 
 

@@ -27,6 +27,7 @@ class Source(NamedTuple):
     rotation: Rotation | None
     index: KeyIndex | None = None
     padded: bool = True  # False only if it is known to have no padding
+    prompted: bool = False  # whether it may start with a learned prompt
 
 
 class DecodingState(EncoderDecoderCache):

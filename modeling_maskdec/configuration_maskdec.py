@@ -17,6 +17,7 @@ FORMAT_VERSION = 2
 # Each attention's queries and keys.
 SIDES = {"encoder": ("source", "source"), "decoder": ("steps", "steps"), "cross": ("steps", "source")}
 PATTERN_FIELDS = tuple(f"{attention}_{kind}" for kind in ("pattern", "bias") for attention in SIDES)
+DTYPES = ("float32", "bfloat16", "float16", "float64")
 MOST_OFFSETS = 2**20
 WALKING_COUNTERS = {"source": ("part",), "steps": ("head", "run")}
 COMPLETIONS: list[Callable[[Any], None]] = []  # with which a package fills in fields that follow from its tasks
@@ -68,6 +69,7 @@ class MaskDecConfig(PreTrainedConfig):
     trained_warnings: list[dict[str, Any]] | None = None
     trained_columns: dict[str, str | int] | None = None
     trained_temperature: float | None = None
+    trained_tokenizer: dict[str, Any] | None = None
     trained_task: dict[str, Any] | None = None
 
     pad_token_id: TokenId = 12
@@ -82,6 +84,8 @@ class MaskDecConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         kwargs.pop("transformers_weights", None)  # it can point from_pretrained at a pickle
+        if isinstance(self.dtype, str | int | float | list):  # transformers looks the name up in torch
+            self._require("dtype", self.dtype in DTYPES, f"one of {', '.join(DTYPES)}")
         super().__post_init__(**kwargs)
         self.validate()
         for complete in COMPLETIONS:
@@ -137,6 +141,7 @@ class MaskDecConfig(PreTrainedConfig):
             )
         for name, kind in MaskDecConfig.__annotations__.items():
             self._require(name, fits(getattr(self, name), kind), described(kind))
+        self._require("is_encoder_decoder", self.is_encoder_decoder, "true")
         self._require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
         temperature = self.trained_temperature
         self._require("trained_temperature", temperature is None or 0 < temperature < 1e6, "above 0, or null")
@@ -192,7 +197,7 @@ def fits(value: Any, kind: Any) -> bool:
         return fits(value, parts[0]) and value in parts[1]
     if origin is Literal:
         return value in parts
-    if origin is list:
+    if origin in (list, Sequence):
         return isinstance(value, list | tuple) and all(fits(item, parts[0]) for item in value)
     if origin is dict:
         return isinstance(value, dict) and all(fits(k, parts[0]) and fits(v, parts[1]) for k, v in value.items())

@@ -23,9 +23,10 @@ OWN_ENDINGS = LIMITS | {"stopping_criteria", "stop_strings", "max_time"}
 OWN_MASKS = ("encoder_self_attention_mask", "decoder_self_attention_mask", "cross_attention_mask")
 TRAINER_MAX_LENGTH = 20  # Seq2SeqTrainer stores all of transformers' defaults as if somebody had chosen them
 
-# Fast decoding takes any value of the first settings, one number for each id, and only the default of the others.
+# Fast decoding takes any source, one whole number for each count and id, and only the default of the others.
 SOURCE = {"input_ids", "attention_mask", "segment_ids"}
-HANDLED = LIMITS | SOURCE | {"min_new_tokens"}
+COUNTS = LIMITS | {"min_new_tokens"}
+HANDLED = COUNTS | SOURCE
 IGNORED = {"labels", "bos_token_id", "transformers_version"}
 TOKEN_IDS = {"decoder_start_token_id", "eos_token_id", "pad_token_id"}
 # What transformers' greedy loop does unasked, or does not read.
@@ -38,6 +39,8 @@ DEFAULTS = {
     **{"epsilon_cutoff": 0, "eta_cutoff": 0, "top_k": 50, "assistant_lookbehind": 10, "target_lookbehind": 10},
     **{"num_assistant_tokens": 20, "num_assistant_tokens_schedule": "constant", "assistant_confidence_threshold": 0.4},
 }
+# Set on the model's config, these are refused, and it is left to transformers to say so.
+MISPLACED = vars(GenerationConfig()).keys() - vars(MaskDecConfig()).keys() - {"_from_model_config"}
 # With any of these, transformers' loop keeps its own cache, which forgets no step.
 NEED_EVERY_STEP = {"cache", "past_key_values", "cache_implementation", "assistant_model", "prompt_lookup_num_tokens"}
 NEED_EVERY_STEP |= {"output_attentions", "decoder_segment_ids", "custom_generate", "is_assistant", *OWN_MASKS}
@@ -90,14 +93,13 @@ class MaskDecGenerationMixin(GenerationMixin):
             self._warn_about_sources(kwargs["input_ids"], kwargs.get("attention_mask"))
 
         stored = _fields(self.generation_config)
-        # What a passed config merely repeats of the stored one, Trainer's defaults above all, is not a choice.
-        asked = {name: value for name, value in _fields(generation_config).items() if _differs(value, stored.get(name))}
-        asked |= kwargs
+        # The model's own config, with Trainer's defaults in it, is no choice even when it is passed.
+        asked = ({} if generation_config is self.generation_config else _fields(generation_config)) | kwargs
         limit = length_limit(self, asked, source)
         settings = _given(stored | asked | limit)
         # PEFT's prompts and prefixes enter through the method that it replaces, which only transformers' loop calls.
         has_stock_inputs = "prepare_inputs_for_generation" not in vars(self)
-        if has_stock_inputs and not args and _is_plain_greedy(settings):
+        if has_stock_inputs and not args and _is_plain_greedy(settings) and MISPLACED.isdisjoint(vars(self.config)):
             output = self._generate_greedily(settings)
         else:
             if has_stock_inputs and len(args) < 5 and _may_forget(self.config, settings):  # the fifth is an assistant
@@ -220,7 +222,7 @@ def beyond_greedy(settings: Settings) -> list[str]:
 def _is_plain_greedy(settings: Settings) -> bool:
     return (
         not beyond_greedy(settings)
-        and all(type(settings.get(name)) is int for name in TOKEN_IDS)
+        and all(type(settings.get(name)) is int for name in TOKEN_IDS | (COUNTS & settings.keys()))
         and "input_ids" in settings
         and settings["input_ids"].numel() > 0
         and _most_new_tokens(settings) > 0

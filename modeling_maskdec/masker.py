@@ -1,7 +1,7 @@
 """Join a pattern and a bias with the plain mask, into what one attention uses."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -10,6 +10,7 @@ from torch import Tensor
 from .bands import Pattern, is_visible
 from .coordinates import Layout
 from .errors import MaskDecError
+from .patterns import Global
 from .positions import alibi
 from .tiles import KeyIndex, Tiling, plan_tiles
 
@@ -18,6 +19,7 @@ SPARSE_FROM_PAIRS = 256 * 256
 SPARSE_UP_TO_SHARE = 0.25
 SEARCH_FROM_KEYS = 1024  # keys that are sorted already are searched from this many, even by one query
 MOST_READABLE_PAIRS = 2**25
+PROMPT = 2**24  # the id of a learned vector in front of the source, beyond any vocabulary
 
 
 class DenseMask(NamedTuple):
@@ -52,6 +54,14 @@ class Masker:
     bias: Pattern | None  # each of its offsets has a learned bias
     alibi_heads: int = 0
     causal: bool = False
+
+    def seeing_prompts(self) -> "Masker":
+        """Every query sees a prompt, which could not learn if a pattern hid it."""
+        return (
+            self
+            if self.pattern is None
+            else replace(self, pattern=self.pattern | Global(tokens=(PROMPT,), sees_all=False))
+        )
 
     def build(
         self,

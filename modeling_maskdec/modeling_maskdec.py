@@ -167,6 +167,8 @@ class MaskDecModel(MaskDecPreTrainedModel):
             padding, _ = split_mask(attention_mask, None)
             layout = encoder.lay_out(encoder.ids_of(states, input_ids), padding, segment_ids)
         source = self.decoder.read_source(states, layout, for_many_steps=state is not None)
+        if getattr(encoded, "is_prompt", None) is not None:
+            source = source._replace(prompted=True)
         if state is not None:
             state.source = source
         return source

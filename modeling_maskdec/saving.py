@@ -1,15 +1,16 @@
 """A saved folder carries the code that loads it, and loading never unpickles."""
 
-import json
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from transformers import PreTrainedModel
-from transformers.utils import SAFE_WEIGHTS_INDEX_NAME, cached_file
+from transformers.utils import ADAPTER_CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME
 
+from .agreement import check_generation_ids, stored_json
 from .errors import MaskDecError
 from .pipeline_maskdec import MaskDecPipeline  # transformers saves the files that the model's file imports
 
@@ -19,7 +20,6 @@ AUTO_MAP = {
     "AutoModelForSeq2SeqLM": "modeling_maskdec.MaskDecForConditionalGeneration",
 }
 REMOTE_TASK = "maskdec-remote"  # under the registered task's name, that task too would demand trust_remote_code
-HUB_SETTINGS = {"cache_dir", "force_download", "local_files_only", "proxies", "revision", "subfolder", "token"}
 
 
 class SelfContainedModel(PreTrainedModel):
@@ -34,6 +34,14 @@ class SelfContainedModel(PreTrainedModel):
             for weights in config.parent.glob("model*.safetensors"):
                 shutil.copymode(config, weights)  # safetensors ignores the umask, and lets only the owner read
 
+    def push_to_hub(self, repo_id: str, *args: Any, **kwargs: Any) -> Any:
+        adapter = None
+        with suppress(OSError):  # there is no such repository yet
+            adapter = stored_json(repo_id, ADAPTER_CONFIG_NAME, {"token": kwargs.get("token")})
+        if adapter is not None and not getattr(self, "peft_config", None):
+            raise MaskDecError(f"{repo_id} holds an adapter, which would hide this model. `maskdec push` removes it.")
+        return super().push_to_hub(repo_id, *args, **kwargs)
+
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: str | Path | None, *args: Any, **kwargs: Any) -> Any:
         """transformers' `from_pretrained`, for safetensors weights only."""
@@ -41,11 +49,15 @@ class SelfContainedModel(PreTrainedModel):
         if location is not None:
             _refuse_pickles([location] if Path(location).is_file() else _shards(location, kwargs))
         try:
-            return super().from_pretrained(location, *args, **kwargs | {"use_safetensors": True})
+            loaded = super().from_pretrained(location, *args, **kwargs | {"use_safetensors": True})
         except SafetensorError as error:
             raise MaskDecError(f"model.safetensors is truncated or damaged ({error})") from error
         except FileNotFoundError as error:  # a local adapter that has only a pickle
             raise MaskDecError(f"{error} (maskdec loads only safetensors files)") from error
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        if model.can_generate() and "generation_config" not in kwargs:
+            check_generation_ids(vars(model.config), vars(model.generation_config))
+        return loaded
 
     @classmethod
     def _load_pretrained_model(cls, *args: Any, **kwargs: Any) -> Any:
@@ -56,14 +68,8 @@ class SelfContainedModel(PreTrainedModel):
 
 def _shards(location: str | Path, settings: dict[str, Any]) -> Iterable[str]:
     """The files that an index of shards names. transformers opens them whatever they are."""
-    index = cached_file(
-        location,
-        SAFE_WEIGHTS_INDEX_NAME,
-        _raise_exceptions_for_missing_entries=False,
-        _raise_exceptions_for_connection_errors=False,
-        **{name: settings[name] for name in HUB_SETTINGS & settings.keys()},
-    )
-    return [] if index is None else json.loads(Path(index).read_bytes())["weight_map"].values()
+    index = stored_json(location, SAFE_WEIGHTS_INDEX_NAME, settings)
+    return [] if index is None else index["weight_map"].values()
 
 
 def _refuse_pickles(files: Iterable[str | Path]) -> None:

@@ -14,11 +14,13 @@ from .configuration_maskdec import MaskDecConfig
 from .coordinates import ABSENT, Layout
 from .errors import MaskDecError
 from .layers import DecoderLayer, EncoderLayer
-from .masker import Masker
+from .masker import PROMPT, Masker
 from .masks import create_causal_mask, create_cross_mask, create_pad_mask, fit_own_mask, split_mask
 from .positions import Rotation, sinusoids
 from .tiles import KeyIndex
 from .walking import allowed_tokens, head_index
+
+NEEDS_IDS = "This model's masks or positions depend on the source's tokens: pass input_ids too."
 
 
 @dataclass
@@ -26,6 +28,7 @@ class MaskDecEncoderOutput(BaseModelOutput):
     """`source_layout` is a `Layout`'s table: decoding steps need it for their masks, and get no source ids."""
 
     source_layout: Tensor | None = None
+    is_prompt: Tensor | None = None
 
 
 class DecoderOutput(NamedTuple):
@@ -99,8 +102,17 @@ class MaskDecEncoder(Stack):
 
     def ids_of(self, states: Tensor, input_ids: Tensor | None) -> Tensor:
         if input_ids is None and self.reads_ids:
-            raise MaskDecError("This model's masks or positions depend on the source's tokens: pass input_ids too.")
+            raise MaskDecError(NEEDS_IDS)
         return torch.full(states.shape[:2], ABSENT, device=states.device) if input_ids is None else input_ids
+
+    def recover_ids(self, embeds: Tensor) -> Tensor:
+        """PEFT's prompt tuning passes no ids, only the source's exact embeddings with learned vectors in front."""
+        table = self.embed_tokens.weight.detach()
+        ids = torch.cdist(embeds.detach().float(), table.float()[None]).argmin(-1)
+        is_token = (table[ids] == embeds).all(-1)
+        if not is_token[:, -1].all() or (is_token[:, :-1] & ~is_token[:, 1:]).any():
+            raise MaskDecError(NEEDS_IDS)
+        return ids.masked_fill(~is_token, PROMPT)
 
     def forward(
         self,
@@ -119,11 +131,18 @@ class MaskDecEncoder(Stack):
         check_source_shape(self.config, source)
         hidden = self.embed_tokens(source.long()) if inputs_embeds is None else inputs_embeds
         padding, own = split_mask(attention_mask, encoder_self_attention_mask)
-        layout = self.lay_out(self.ids_of(hidden, input_ids), padding, segment_ids)
+        masker, is_prompt = self.masker, None
+        if input_ids is None and self.reads_ids:
+            ids, masker = self.recover_ids(hidden), masker.seeing_prompts()
+            is_prompt, real = ids == PROMPT, self.lay_out(ids, padding)["real"]
+            layout = self.lay_out(ids, real * ~is_prompt, segment_ids)  # so that a prompt moves no counter
+            layout["real"].copy_(real)
+        else:
+            layout = self.lay_out(self.ids_of(hidden, input_ids), padding, segment_ids)
         shape = (hidden.shape[0], self.config.num_attention_heads, layout.length, layout.length)
         own = fit_own_mask("The encoder's mask", own, shape)
         readable, rotation = self.is_readable(bool(output_attentions)), self.rotation(layout)
-        mask = self.masker.build(layout, layout, lambda: self.pad_mask(layout), own, readable) if self.layers else None
+        mask = masker.build(layout, layout, lambda: self.pad_mask(layout), own, readable) if self.layers else None
 
         hidden = self.dropout(self.add_positions(hidden, layout))
         states, attentions = [], []
@@ -137,6 +156,7 @@ class MaskDecEncoder(Stack):
             hidden_states=(*states, hidden) if output_hidden_states else None,
             attentions=tuple(attentions) if output_attentions else None,
             source_layout=layout.table,
+            is_prompt=is_prompt,
         )
 
 
@@ -230,7 +250,8 @@ class MaskDecDecoder(Stack):
         readable, rotation = self.is_readable(output_attentions), self.rotation(steps)
         tokens, padded = hidden[..., 0], padding is not None  # the builders need only the shape of the tokens
         mask = self.masker.build(steps, keys, lambda: self.causal_mask(tokens, past, keys, padded), own, readable)
-        cross_mask = self.cross_masker.build(
+        cross_masker = self.cross_masker.seeing_prompts() if source.prompted else self.cross_masker
+        cross_mask = cross_masker.build(
             steps, source.layout, lambda: self.cross_mask(tokens, source), own_cross, readable, source.index
         )
 

@@ -7,6 +7,7 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
 from transformers import BatchEncoding, TokenizersBackend
 
+from .agreement import check_tokenizer_files
 from .codec import TextCodec
 from .errors import MaskDecError
 from .spelling import FIXED_TOKENS, Normalization, Spelling
@@ -100,6 +101,11 @@ class MaskDecTokenizer(TextCodec, TokenizersBackend):
                 return super().__call__(*args, **kwargs)
             finally:
                 self._switch_to_input_mode()
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        check_tokenizer_files(pretrained_model_name_or_path, MaskDecTokenizer.__init__.__annotations__, kwargs)
+        return super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
 
     def save_pretrained(self, *args: Any, **kwargs: Any) -> tuple[str, ...]:
         with _BACKEND_LOCK:

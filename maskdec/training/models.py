@@ -8,7 +8,7 @@ import psutil
 import torch
 from transformers.utils import logging
 
-from maskdec.training.growing import clashes, copy_weights, grown_facts, grown_tokenizer
+from maskdec.training.growing import TOKENIZER_SETTINGS, clashes, copy_weights, grown_facts, grown_tokenizer
 from maskdec.training.inheriting import SIZES
 from maskdec.training.recipe import Recipe
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
@@ -17,6 +17,7 @@ from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 ModelAndTokenizer = tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]
+SPELLING_SETTINGS = TOKENIZER_SETTINGS - {"source_symbols", "target_symbols"}  # those two only decide warnings
 BYTES_A_PARAMETER = 8  # in main memory at the least: the weights, and the best ones so far
 
 
@@ -32,6 +33,7 @@ def new_model(recipe: Recipe, saved: ModelAndTokenizer | None = None) -> ModelAn
             facts["trained_temperature"] = saved[0].config.trained_temperature
     vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
     facts |= {"vocab_size": len(vocabulary), "vocabulary": vocabulary, "trained_task": task.record()}
+    facts["trained_tokenizer"] = {name: getattr(tokenizer, name) for name in sorted(SPELLING_SETTINGS)}
     config = MaskDecConfig(**facts, **asdict(recipe.model))
     _require_room(config)
     torch.manual_seed(recipe.seed)

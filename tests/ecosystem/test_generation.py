@@ -2,6 +2,7 @@
 
 import copy
 import math
+import warnings
 from unittest import mock
 
 import pytest
@@ -119,11 +120,7 @@ def test_the_source_as_embeddings_or_encoded(name):
     assert torch.equal(model.generate(encoder_outputs=model.get_encoder()(IDS), **settings), expected)
     embeds = {"inputs_embeds": model.get_input_embeddings()(IDS), "attention_mask": SOURCES["attention_mask"]}
     assert torch.equal(model.generate(IDS, **embeds, **settings), expected)
-    if name == "classic":
-        assert torch.equal(model.generate(**embeds, **settings), expected)
-    else:
-        with pytest.raises(MaskDecError, match="pass input_ids too"):
-            model.generate(**embeds, **settings)
+    assert torch.equal(model.generate(**embeds, **settings), expected)
 
 
 @pytest.mark.parametrize("cache", CACHES, ids=str)
@@ -291,6 +288,49 @@ def test_the_fast_loop_hands_over_what_it_does_not_know(ask, settings, fast):
     with mock.patch.object(GenerationMixin, "generate", autospec=True, side_effect=GenerationMixin.generate) as slow:
         ask(**settings)
     assert slow.called != fast
+
+
+def outcome(call):
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            return call().tolist()
+    except Exception as error:
+        return type(error)
+
+
+@pytest.mark.parametrize("in_config", [False, True])
+@pytest.mark.parametrize(
+    "settings",
+    [
+        *({"max_length": limit} for limit in (20, 7.5, 2, 1, 0, "9")),
+        *({"max_new_tokens": limit} for limit in (3, 2.5, 0, -1, True)),
+        *({"max_new_tokens": 30, "min_new_tokens": least} for least in (25, 24.5, 40, -1)),
+        *({"max_new_tokens": 30, name: None} for name in ("do_sample", "eos_token_id", "pad_token_id")),
+        *({"max_new_tokens": 30, "eos_token_id": ends} for ends in (2, [2, EOS], 99)),
+        {"max_new_tokens": 3, "max_length": 9},
+        {"max_new_tokens": 30, "min_length": 28},
+        {"max_new_tokens": 3, "num_return_sequences": 2},
+        {"max_new_tokens": 3, "forced_bos_token_id": 7},
+    ],
+    ids=str,
+)
+def test_a_setting_does_what_it_does_in_transformers(adder, tokenizer, settings, in_config):
+    adder.generation_config.max_length = 20 if "max_length" in settings else None  # as a Trainer leaves it
+    batch = tokenizer(["1" * 22 + "+1", "1+100"], padding=True, return_tensors="pt")
+
+    def call(generate):
+        return generate(
+            adder, **batch, **{"generation_config": GenerationConfig(**settings)} if in_config else settings
+        )
+
+    assert outcome(lambda: call(type(adder).generate)) == outcome(lambda: call(GenerationMixin.generate))
+
+
+@pytest.mark.parametrize("name", ["num_beams", "max_length", "temperature"])
+def test_a_generation_setting_on_the_models_config_is_refused_as_in_transformers(adder, name):
+    setattr(adder.config, name, 3)
+    with pytest.raises(ValueError, match="You have modified the pretrained model configuration"):
+        adder.generate(IDS)
 
 
 def test_a_misspelt_setting_is_refused(ask):

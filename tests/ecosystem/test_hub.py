@@ -124,8 +124,9 @@ def test_a_push_removes_the_adapter_weights_and_code_of_an_earlier_model(hub, ru
     stale = "pytorch_model.bin", "model-00001-of-00002.safetensors", "model.safetensors.index.json", "added_tokens.json"
     mine = dict.fromkeys(["LICENSE", "demo.py", "onnx/config.json"], b"mine")
     files = hub.repos["me/adder"].files
-    files |= dict.fromkeys([*stale, "guessing.py", "tiles.py"], b"old") | mine
-    assert "adapter_config.json" in files
+    files |= dict.fromkeys([*stale, "guessing.py", "binding.py"], b"old") | mine
+    with pytest.raises(MaskDecError, match="holds an adapter"):
+        tiny_model().push_to_hub("me/adder")
 
     assert push(run, "me/adder") == 0
     assert files.keys() == MODEL_FILES | CODE.keys() | {"README.md"} | mine.keys()
@@ -177,6 +178,7 @@ def test_the_cards_snippet_prints_what_it_says(hub, run, stranger):
     push(run, "adder")  # the Hub adds the owner
     snippet = code_blocks(card_of(hub))["python"]
     assert "128+367" in snippet
+    assert "`torch` (2.6 or later) and `transformers` (5.17 or later)" in card_of(hub).text
     assert stranger(snippet) == "[{'generated_text': '495'}]\n" == snippet.rpartition("# ")[2]
 
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from ecosystem.behaviour import ANSWERS, SUMS, observe_here, observe_there
 from ecosystem.loopback_hub import Repo
-from peft import LoraConfig, PeftModel, get_peft_model
-from support import PLACE_MASKS, tiny_model
+from peft import LoraConfig, PeftModel, PromptTuningConfig, get_peft_model
+from support import PLACE_MASKS, ROW_MASKS, tiny_model
 from transformers import (
     AutoModel,
     DataCollatorForSeq2Seq,
@@ -216,3 +216,25 @@ def test_the_forward_pass_compiles_to_one_graph(name):
     del batch["labels"]  # and so with a cache
     with torch.no_grad():
         torch.testing.assert_close(compiled(**batch).logits, model(**batch).logits)
+
+
+def test_prompt_tuning_teaches_a_model_whose_masks_read_the_tokens(adder, tokenizer):
+    torch.manual_seed(0)
+    tuned = get_peft_model(adder, PromptTuningConfig(task_type="SEQ_2_SEQ_LM", num_virtual_tokens=4))
+    batch = tokenizer(["2+2", "13+100"], text_target=["5", "113"], padding=True, return_tensors="pt")
+    optimizer = torch.optim.Adam([weight for weight in tuned.parameters() if weight.requires_grad], lr=0.3)
+    for _ in range(100):
+        optimizer.zero_grad()
+        (loss := tuned(**batch).loss).backward()
+        if loss < 0.05:
+            break
+        optimizer.step()
+    for beams in 1, 2:
+        answers = tuned.generate(input_ids=batch.input_ids, attention_mask=batch.attention_mask, num_beams=beams)
+        assert tokenizer.batch_decode(answers, skip_special_tokens=True) == ["5", "113"]
+
+
+def test_a_prompt_moves_no_counter():
+    encoder, ids = tiny_model(**ROW_MASKS).get_encoder(), MaskDecTokenizer()("12*345", return_tensors="pt").input_ids
+    prompted = encoder(inputs_embeds=torch.cat([torch.randn(1, 3, 16), encoder.embed_tokens(ids)], dim=1))
+    assert torch.equal(prompted.source_layout[..., 3:], encoder(ids).source_layout)

@@ -264,8 +264,14 @@ def test_embeddings_in_place_of_ids():
     embed = model.get_input_embeddings()
     output = model(inputs_embeds=embed(SOURCE), attention_mask=SOURCE != PAD, decoder_inputs_embeds=embed(STEPS))
     assert_close(output.logits, model(SOURCE, decoder_input_ids=STEPS).logits)
-    with pytest.raises(MaskDecError, match="pass input_ids too"):
-        tiny_model(**PLACE_MASKS)(inputs_embeds=embed(SOURCE), decoder_input_ids=STEPS)
+    model = tiny_model(**PLACE_MASKS)
+    embeds = model.get_input_embeddings()(SOURCE)
+    assert_close(model(inputs_embeds=embeds, decoder_input_ids=STEPS).logits, model(SOURCE, None, STEPS).logits)
+    for changed in slice(None), slice(1, 2):
+        with pytest.raises(MaskDecError, match="pass input_ids too"):
+            noise = torch.zeros_like(embeds)
+            noise[:, changed] = 0.01
+            model(inputs_embeds=embeds + noise, decoder_input_ids=STEPS)
 
 
 def test_dropout_keeps_the_mean_and_acts_only_in_training():
