@@ -12,6 +12,7 @@ model:
   counters:
     head: Count("<step>")
     run: Count(since="<step>")
+    copies: Count("<unk>", since="<step>")
     part: Count("<eos>")
   # A window around the head, which the model itself moves, and the tags.
   cross_pattern: At(position="head+1", before=2, after=2) | At(part=1)

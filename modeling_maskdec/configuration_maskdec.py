@@ -60,6 +60,7 @@ class MaskDecConfig(PreTrainedConfig):
 
     max_source_length: Length = 4096
     max_symbols_per_letter: Width | None = None  # if set, the decoder walks through the source: see walking.py
+    copies_unknown_letters: bool = False
     row_for_each_token_before: str | None = None
     max_working_length: Length = 2_100_000
     warn_on_long_input: bool = True
@@ -124,6 +125,7 @@ class MaskDecConfig(PreTrainedConfig):
     def coordinates_read(self, side: str) -> set[str]:
         """What patterns and biases read of the `source` or of the decoder's `steps`."""
         names = set(WALKING_COUNTERS[side] if self.max_symbols_per_letter else ())
+        names |= {"copies"} if self.copies_unknown_letters and side == "steps" else set()
         for attention, sides in SIDES.items():
             for part in self.pattern_parts(f"{attention}_pattern", f"{attention}_bias"):
                 names |= {name for one, read in zip(sides, part.reads(), strict=True) if one == side for name in read}

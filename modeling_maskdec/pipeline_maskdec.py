@@ -65,10 +65,6 @@ def encode_batch(tokenizer: Any, texts: Sequence[str]) -> Tensor:
     return padded(tokenizer.encode_texts(texts), tokenizer.pad_token_id)
 
 
-def decode_batch(tokenizer: Any, sequences: Tensor) -> list[str]:
-    return [decode_output(tokenizer, row) for row in sequences[:, 1:].tolist()]
-
-
 def padded(rows: list[list[int]], pad: int) -> Tensor:
     width = max(1, *map(len, rows))
     return torch.tensor([row + [pad] * (width - len(row)) for row in rows])

@@ -1,6 +1,7 @@
 """A decoder that walks through its source: it writes a run of symbols for each letter, and <step> moves its head on.
 
-The source is `<bos> letters <eos> tags`. The counter `head` is the <step>s so far, and `run` the tokens since the last.
+The source is `<bos> letters <eos> tags`. The counter `head` is the <step>s so far, `run` the tokens since the last,
+and `copies` the <unk>s among those.
 """
 
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
+from .bands import any_of
 from .coordinates import Layout
 from .spelling import STEP
 
@@ -32,12 +34,15 @@ def allowed_tokens(config: Any, steps: Layout, source: Layout, index: Tensor) ->
     """[B, T, vocabulary]: what keeps the answer from skipping a letter, running away or staying empty."""
     token, left = torch.arange(config.vocab_size, device=index.device), letter_counts(source) - steps["head"]
     is_step, is_end = token == config.vocabulary.index(STEP), token == config.eos_token_id
-    is_symbol = ~(is_step | is_end | (token == config.pad_token_id) | (token == config.bos_token_id))
-    may_write = (left > 0) & (steps["run"] < config.max_symbols_per_letter)
+    is_copy = token == config.unk_token_id  # writing <unk> copies the letter at the head
+    is_symbol = ~(is_step | is_end | is_copy | (token == config.pad_token_id) | (token == config.bos_token_id))
+    must_copy = torch.zeros_like(left, dtype=torch.bool)
+    if config.copies_unknown_letters:
+        must_copy = (left > 0) & (source["ids"].gather(1, index) == config.unk_token_id) & (steps["copies"] == 0)
+    may_write = (left > 0) & (steps["run"] + must_copy.long() < config.max_symbols_per_letter)
     may_step = left > (steps["position"] == steps["head"]).long()  # the last letter cannot be silent if all others were
-    at_unknown = source["ids"].gather(1, index) == config.unk_token_id  # there, writing <unk> copies the letter
-    symbols = is_symbol & (at_unknown[..., None] | (token != config.unk_token_id))
-    return (symbols & may_write[..., None]) | (is_step & may_step[..., None]) | (is_end & (left <= 0)[..., None])
+    rules = (is_symbol, may_write), (is_copy, must_copy), (is_step, may_step & ~must_copy), (is_end, left <= 0)
+    return any_of(kind & when[..., None] for kind, when in rules)
 
 
 class RunScores(NamedTuple):

@@ -15,12 +15,12 @@ from torch import Tensor
 from maskdec.inspection.counters import counters_of
 from maskdec.inspection.modes import evaluating
 from maskdec.inspection.tables import Axis
+from modeling_maskdec.answering import decode_output
 from modeling_maskdec.attention import AttentionSteps
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.coordinates import Layout, token_ids
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import answer_limit, checked_text, quoted, unfamiliarity, working_rows
-from modeling_maskdec.pipeline_maskdec import decode_batch
 
 AttentionName = Literal["encoder", "decoder", "cross"]
 MODULE_NAMES: dict[AttentionName, str] = {
@@ -92,7 +92,7 @@ def record(
     answer_ids = sequence[0, 1:].tolist()
     return Recording(
         text=text,
-        answer=decode_batch(tokenizer, sequence)[0],
+        answer=decode_output(tokenizer, answer_ids, text),
         doubts=doubts,
         source=_axis(config, tokenizer, model.get_encoder().lay_out(source), "source"),
         decoder=_axis(config, tokenizer, step_layout, "steps"),

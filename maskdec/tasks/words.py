@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -30,6 +31,10 @@ class Words(PairCorpus):
     """It has the fields of `pairs`. docs/words.md describes the method."""
 
     name = "words"
+    private = (*PairCorpus.private, "source_symbols")
+    spelling = (*PairCorpus.spelling, "source_symbols")
+
+    source_symbols: list[str] | None = None  # a saved model's: corrections in another case are read in its case
 
     def tokenizer(self, reverse: bool) -> MaskDecTokenizer:
         if reverse:
@@ -37,7 +42,18 @@ class Words(PairCorpus):
         return super().tokenizer(reverse)
 
     def model_facts(self) -> dict[str, Any]:
-        return super().model_facts() | {"max_symbols_per_letter": self._longest_run()}
+        pairs = self._letters_and_symbols(self._splits["train"])
+        if self._aligner is None:  # the saved model's facts are added to these
+            longest, copies = max(1, *(len(symbols) - len(word) + 1 for word, symbols in pairs)), False
+        else:
+            runs = Counter(
+                (letter, tuple(symbols[start:end]))
+                for (word, symbols), ends in zip(pairs, self._aligner.run_ends(pairs), strict=True)
+                for letter, start, end in zip(word, [0, *ends], ends, strict=False)
+            )
+            longest = max(len(run) for _, run in runs)
+            copies = sum(count for (letter, run), count in runs.items() if letter in run) > runs.total() / 2
+        return super().model_facts() | {"max_symbols_per_letter": longest, "copies_unknown_letters": copies}
 
     def require_at_most(self, limit: int) -> None:
         super().require_at_most(limit - 2)  # <bos> and <eos> count too
@@ -59,13 +75,12 @@ class Words(PairCorpus):
         config, labels = model.config, with_steps(model, labels, input_ids)
         step, unknown = config.vocabulary.index(STEP), config.unk_token_id
         is_letter = ((input_ids == config.eos_token_id).cumsum(1) == 0) & (input_ids != config.bos_token_id)
-        at_head = 1 + (labels == step).cumsum(1)  # each label's letter, counted from <bos>
-        is_copy = (labels == input_ids.gather(1, at_head)) & is_letter.gather(1, at_head)
-        is_copied = torch.zeros_like(input_ids).scatter_add(1, at_head, is_copy.long()) > 0
-        # In a word that copies, only copied letters are hidden, so that an unknown letter is always copied.
-        may_hide = torch.where(is_copied.any(1, keepdim=True), is_copied, is_letter)
-        hidden = may_hide & _chosen(input_ids, HIDDEN_LETTERS * math.sqrt(min(MANY_PAIRS / self.train_size, 1)))
-        labels = labels.masked_fill(is_copy & hidden.gather(1, at_head), unknown)
+        hidden = is_letter & _chosen(input_ids, HIDDEN_LETTERS * math.sqrt(min(MANY_PAIRS / self.train_size, 1)))
+        if config.copies_unknown_letters:  # then only copied letters are hidden, and their copies with them
+            at_head = 1 + (labels == step).cumsum(1)  # each label's letter, counted from <bos>
+            is_copy = labels == input_ids.gather(1, at_head)
+            hidden &= torch.zeros_like(input_ids).scatter_add(1, at_head, is_copy.long()) == 1
+            labels = labels.masked_fill(is_copy & hidden.gather(1, at_head), unknown)
 
         fed = model.prepare_decoder_input_ids_from_labels(labels)
         is_output = (fed != step) & (fed != config.decoder_start_token_id)
@@ -75,7 +90,7 @@ class Words(PairCorpus):
     @cached_property
     def _aligner(self) -> Aligner | None:
         """None for corrections alone. They are too few to learn from, so the model that they correct aligns them."""
-        if getattr(self, "corrections", None) and getattr(self, "mix", None) is None:
+        if self.corrections and self.mix is None:
             return None
         aligner = Aligner(self._letters_and_symbols(self._splits["train"]))
         if aligner.explained < LEAST_EXPLAINED:
@@ -87,13 +102,6 @@ class Words(PairCorpus):
             )
         return aligner
 
-    def _longest_run(self) -> int:
-        pairs = self._letters_and_symbols(self._splits["train"])
-        if self._aligner is None:
-            return max(math.ceil(len(symbols) / len(letters)) for letters, symbols in pairs)
-        runs = (zip([0, *ends], ends, strict=False) for ends in self._aligner.run_ends(pairs))
-        return max(end - start for bounds in runs for start, end in bounds)
-
     def _letters_and_symbols(self, pairs: Sequence[Pair]) -> list[tuple[list[str], list[str]]]:
         sources = self._splitter.split_texts(pair.source for pair in pairs)
         targets = self._splitter.split_texts((pair.target for pair in pairs), target=True)
@@ -102,7 +110,8 @@ class Words(PairCorpus):
         return list(zip(sources, targets, strict=True))
 
     def _tokenizer(self, **settings: Any) -> MaskDecTokenizer:
-        return super()._tokenizer(working=[STEP], framed=True, fold_case=True, **settings)
+        known = {"source_symbols": self.source_symbols if self.corrections else None}
+        return super()._tokenizer(working=[STEP], framed=True, fold_case=True, **known | settings)
 
 
 def _chosen(tokens: Tensor, share: float) -> Tensor:

@@ -12,6 +12,7 @@ from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 # Weights mean something else when one of these changes. Dropout, patterns and limits are free to.
 BOUND_TO_WEIGHTS = (*SIZES, "pre_norm", "positions", "learned_positions", "place_embeddings")
+FACTS_THAT_GROW = {"trained_source_length", "trained_target_length", "max_symbols_per_letter", "copies_unknown_letters"}
 TOKENIZER_SETTINGS = inspect.signature(MaskDecTokenizer).parameters.keys() - {"symbols", "vocab", "kwargs"}
 
 
@@ -27,8 +28,8 @@ def grown_tokenizer(saved: MaskDecTokenizer, new: MaskDecTokenizer, keep_setting
 
 
 def grown_facts(saved: MaskDecConfig, facts: dict[str, Any]) -> dict[str, Any]:
-    """The model has now seen the old lengths and the new."""
-    names = facts.keys() & {"trained_source_length", "trained_target_length"}
+    """The model has now seen the old data and the new."""
+    names = facts.keys() & FACTS_THAT_GROW
     return facts | {name: max(facts[name], getattr(saved, name) or 0) for name in names}
 
 
