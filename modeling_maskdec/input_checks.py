@@ -27,6 +27,8 @@ def checked_text(config: Any, tokenizer: Any, text: object) -> str:
     (tokens,) = tokenizer.split_texts([cleaned])
     if not tokens:
         raise MaskDecError("The input is empty.")
+    if tokenizer.framed and tokens[0][:-1].startswith(TAGS_START):
+        raise MaskDecError(f"The input {quoted(text)} has tags, but no letters.")
     _check_length(config, text, len(tokens) + 2 * tokenizer.framed, "symbols")
     _check_cost(config, tokenizer, text, tokens)
     answer_limit(config, len(tokens), working_rows(config, tokenizer, tokens))

@@ -19,6 +19,7 @@ KINDS = {
         "symbols": [sorted(set(normalize("NFD", "".join(WORDS))))],
     },
     "tags": {
+        "recipe": "words",
         "rows": [(f"{word[:2]}|{word[2:]}", word + "ed", "V,PST") for word in WORDS],
         "settings": {"source_separator": "|", "feature_column": "3", "feature_separator": ",", "normalization": "NFC"},
         "symbols": [["ka", "lo", "mi", "rup", "sel", "tan", "wök", "zü"], ["PST", "V"]],
@@ -43,7 +44,8 @@ def trained(request, tmp_path_factory):
         "output": folder / "run",
     }
     settings |= {"training.warmup_steps": 0, "training.batch_size": 16, "training.precision": "fp32"}
-    assert main(["train", "pairs", *(f"--{name}={value}" for name, value in settings.items())]) == 0
+    recipe = kind.get("recipe", "pairs")
+    assert main(["train", recipe, *(f"--{name}={value}" for name, value in settings.items())]) == 0
     return folder / "run", kind
 
 

@@ -17,7 +17,7 @@ def trained(folder, rows, steps, settings):
 
 @pytest.fixture(scope="session")
 def speaker_folder(tmp_path_factory):
-    rows = [(word, pronounce(word)) for word in made_up_words(1500, range(2, 13), seed=0)]
+    rows = [(word, pronounce(word)) for word in made_up_words(800, range(2, 13), seed=0)]
     return trained(tmp_path_factory.mktemp("speaker"), rows, 300, {"data.target_separator": " "})
 
 

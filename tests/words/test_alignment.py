@@ -44,7 +44,7 @@ def task_for(folder, rows, **settings):
 def test_only_data_that_reorders_gets_a_warning(tmp_path):
     words = made_up_words(300, range(4, 10), seed=0)
     task = task_for(tmp_path, [(word, pronounce(word)) for word in words], target_separator=" ")
-    assert task.model_facts()["max_symbols_per_letter"] == 2
+    assert task.model_facts().items() >= {"max_symbols_per_letter": 2, "copies_unknown_letters": False}.items()
     with pytest.warns(MaskDecWarning, match="align badly.*use the pairs recipe"):
         task_for(tmp_path, [(word, word[::-1]) for word in words]).model_facts()
 

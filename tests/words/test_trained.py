@@ -1,7 +1,10 @@
 """Models of the words recipe, as users meet them."""
 
+import base64
 import json
+import re
 
+import numpy as np
 import pytest
 import torch
 from peft import LoraConfig, get_peft_model
@@ -11,6 +14,7 @@ from words.languages import ENDINGS, inflect, made_up_words, pronounce
 from maskdec import MaskDecError, MaskDecWarning, attention_report
 from maskdec.evaluation import evaluate
 from maskdec.loading import load_model
+from maskdec.training import load_recipe, train
 from maskdec_cli import main
 from modeling_maskdec.walking import with_steps
 
@@ -25,7 +29,7 @@ def piped(model, tokenizer):
 
 
 def test_rules_learned_on_12_letters_hold_at_300(speaker):
-    words = made_up_words(24, [300], seed=1)
+    words = made_up_words(40, [300], seed=1)
     assert evaluate(*speaker, [(word, pronounce(word)) for word in words]).exact_match >= 0.95
 
 
@@ -67,8 +71,32 @@ def test_validation_is_what_decoding_gives_for_the_last_step(speaker_folder):
     assert results["best_step"] == results["steps"] and results["validation"]["exact_match"] > 0.95
 
 
-def test_the_report_draws_a_walk(speaker):
-    assert "step" in str(attention_report(*speaker, "box").html)
+def test_the_report_draws_the_moving_mask(speaker):
+    page = attention_report(*speaker, "abxtoxab")
+    cross = json.loads(re.search(r"<script[^>]*application/json[^>]*>(.*?)</script>", page, re.S)[1])["attentions"][
+        "cross"
+    ]
+    mask = np.frombuffer(base64.b64decode(cross["mask"]), np.uint8).reshape(-1, 10)
+    heads = [head for head, letter in enumerate("abxtoxab") for _ in range(3 if letter == "x" else 2)] + [8]
+    assert mask.tolist() == [[abs(key - head - 1) <= 2 for key in range(10)] for head in heads]
+
+
+def test_tags_without_letters_are_refused(inflector):
+    with pytest.raises(MaskDecError, match="has tags, but no letters"):
+        piped(*inflector)("\tV;PST")
+
+
+@pytest.mark.filterwarnings("ignore:with corrections alone")
+@pytest.mark.parametrize("mix", [False, True])
+def test_corrections_are_learned_in_either_case(speaker, speaker_folder, mix, tmp_path):
+    (tmp_path / "fixes.tsv").write_text("BOSTON\tb ɔ s t n\nAbbe\ta b\n", encoding="utf-8")
+    settings = {"training.start_from": speaker_folder, "data.train": tmp_path / "fixes.tsv", "training.steps": 60}
+    settings |= {"data.mix": speaker_folder.with_name("pairs.tsv")} if mix else {}
+    train(load_recipe("words", settings | {"training.learning_rate": 0.01}), tmp_path / "fixed")
+    model, tokenizer = load_model(tmp_path / "fixed")
+    assert answers_of(model, tokenizer, ["boston", "Boston", "abbe"]) == ["b ɔ s t n", "b ɔ s t n", "a b"]
+    assert tokenizer.source_symbols == speaker[1].source_symbols
+    assert model.config.max_symbols_per_letter >= speaker[0].config.max_symbols_per_letter
 
 
 @pytest.mark.parametrize("side", ["left", "right"])

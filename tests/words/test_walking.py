@@ -5,6 +5,8 @@ from itertools import product
 import pytest
 import torch
 from support import tiny_model
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
 from words.languages import made_up_words
 
 from maskdec import MaskDecError, MaskDecTokenizer, audit_model
@@ -52,6 +54,31 @@ def test_every_letter_is_visited_once_and_the_answer_is_bounded_and_not_empty(se
             assert len(runs) == len(source.partition("\t")[0]) and rest == ""
             assert 1 <= max(map(len, runs)) <= MOST
             assert not any(token in answer for token in ("<pad>", "<bos>", "<unk>"))
+
+
+@pytest.mark.parametrize("favourite", ["<step>", "<unk>", " a"])
+@pytest.mark.parametrize("search", ["greedy", "beams", "sampling"])
+@pytest.mark.parametrize("copies", [False, True])
+def test_an_unknown_letter_is_copied_exactly_once_or_never(copies, search, favourite):
+    model, tokenizer = walker(favourite, copies_unknown_letters=copies)
+    inputs = tokenizer("ЖaΩΩb\tUNKNOWN", return_tensors="pt")
+    for ids in model.generate(**inputs, **SEARCHES[search], check_inputs=False).tolist():
+        runs = " ".join(map(str.strip, tokenizer.convert_ids_to_tokens(ids[1:]))).split("<step>")[:-1]
+        assert [run.count("<unk>") for run in runs] == [copies, 0, copies, copies, 0]
+        assert max(len(run.split()) for run in runs) <= MOST
+
+
+def test_the_work_is_linear_in_the_length():
+    model, tokenizer = walker()
+
+    def operations(length):
+        source = tokenizer("a" * length + "\tV", return_tensors="pt")
+        fed = torch.tensor([tokenizer.convert_tokens_to_ids(["<bos>", *[" a", "<step>"] * length])])
+        with sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+            model(**source, decoder_input_ids=fed, use_cache=False)
+        return counter.get_total_flops()
+
+    assert operations(2000) < 4.5 * operations(500)
 
 
 def test_padding_the_cache_and_the_loop_change_no_answer():
