@@ -18,7 +18,7 @@ from .masker import PROMPT, Masker
 from .masks import create_causal_mask, create_cross_mask, create_pad_mask, fit_own_mask, split_mask
 from .positions import Rotation, sinusoids
 from .tiles import KeyIndex
-from .walking import allowed_tokens, head_index
+from .walking import allowed_tokens, at_head
 
 NEEDS_IDS = "This model's masks or positions depend on the source's tokens: pass input_ids too."
 
@@ -258,9 +258,8 @@ class MaskDecDecoder(Stack):
         hidden = self.dropout(self.add_positions(hidden, steps))
         allowed = None
         if self.config.max_symbols_per_letter:
-            index = head_index(steps, source.layout)
-            hidden = hidden + source.states.gather(1, index[..., None].expand_as(hidden))
-            allowed = allowed_tokens(self.config, steps, source.layout, index)
+            hidden = hidden + at_head(source.states, steps, source.layout)
+            allowed = allowed_tokens(self.config, steps, source.layout)
         states, attentions, cross_attentions = [], [], []
         for layer in self.layers:
             states += [hidden] if output_hidden_states else []

@@ -24,21 +24,24 @@ def letter_counts(source: Layout) -> Tensor:
     return (source["real"] * (source["part"] == 0)).sum(1, keepdim=True) - 2
 
 
-def head_index(steps: Layout, source: Layout) -> Tensor:
-    """[B, T]: where each step's letter lies in the padded source."""
-    left_padding = (source["order"] < 0).sum(1, keepdim=True)
-    return (left_padding + 1 + steps["head"]).clamp(max=source.length - 1)
+def at_head(values: Tensor, steps: Layout, source: Layout) -> Tensor:
+    """Picks [B, T, width] from the source's [B, S, width]: the values of each step's letter, or 0 beyond the source."""
+    place, left_padding = 1 + steps["head"], (source["order"] < 0).sum(1, keepdim=True)
+    index = (left_padding + place).clamp(max=source.length - 1)
+    is_inside = place < source["real"].sum(1, keepdim=True)
+    return torch.where(is_inside[..., None], values.gather(1, index[..., None].expand(-1, -1, values.shape[-1])), 0)
 
 
-def allowed_tokens(config: Any, steps: Layout, source: Layout, index: Tensor) -> Tensor:
+def allowed_tokens(config: Any, steps: Layout, source: Layout) -> Tensor:
     """[B, T, vocabulary]: what keeps the answer from skipping a letter, running away or staying empty."""
-    token, left = torch.arange(config.vocab_size, device=index.device), letter_counts(source) - steps["head"]
+    token, left = torch.arange(config.vocab_size, device=steps.table.device), letter_counts(source) - steps["head"]
     is_step, is_end = token == config.vocabulary.index(STEP), token == config.eos_token_id
     is_copy = token == config.unk_token_id  # writing <unk> copies the letter at the head
     is_symbol = ~(is_step | is_end | is_copy | (token == config.pad_token_id) | (token == config.bos_token_id))
     must_copy = torch.zeros_like(left, dtype=torch.bool)
     if config.copies_unknown_letters:
-        must_copy = (left > 0) & (source["ids"].gather(1, index) == config.unk_token_id) & (steps["copies"] == 0)
+        letter = at_head(source["ids"][..., None], steps, source)[..., 0]
+        must_copy = (left > 0) & (letter == config.unk_token_id) & (steps["copies"] == 0)
     may_write = (left > 0) & (steps["run"] + must_copy.long() < config.max_symbols_per_letter)
     may_step = left > (steps["position"] == steps["head"]).long()  # the last letter cannot be silent if all others were
     rules = (is_symbol, may_write), (is_copy, must_copy), (is_step, may_step & ~must_copy), (is_end, left <= 0)

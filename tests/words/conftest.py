@@ -17,14 +17,14 @@ def trained(folder, rows, steps, settings):
 
 @pytest.fixture(scope="session")
 def speaker_folder(tmp_path_factory):
-    rows = [(word, pronounce(word)) for word in made_up_words(800, range(2, 13), seed=0)]
+    rows = [(word, pronounce(word)) for word in made_up_words(1500, range(2, 13), seed=0)]
     return trained(tmp_path_factory.mktemp("speaker"), rows, 300, {"data.target_separator": " "})
 
 
 @pytest.fixture(scope="session")
 def inflector_folder(tmp_path_factory):
     rows = [(word, inflect(word, tags), tags) for word in made_up_words(200, range(2, 8), seed=0) for tags in ENDINGS]
-    return trained(tmp_path_factory.mktemp("inflector"), rows, 200, {"data.feature_column": "3"})
+    return trained(tmp_path_factory.mktemp("inflector"), rows, 250, {"data.feature_column": "3"})
 
 
 @pytest.fixture

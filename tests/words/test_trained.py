@@ -86,11 +86,11 @@ def test_tags_without_letters_are_refused(inflector):
         piped(*inflector)("\tV;PST")
 
 
-@pytest.mark.filterwarnings("ignore:with corrections alone")
+@pytest.mark.filterwarnings("ignore:with corrections alone", "ignore:the sizes come from")
 @pytest.mark.parametrize("mix", [False, True])
 def test_corrections_are_learned_in_either_case(speaker, speaker_folder, mix, tmp_path):
     (tmp_path / "fixes.tsv").write_text("BOSTON\tb ɔ s t n\nAbbe\ta b\n", encoding="utf-8")
-    settings = {"training.start_from": speaker_folder, "data.train": tmp_path / "fixes.tsv", "training.steps": 60}
+    settings = {"training.start_from": speaker_folder, "data.train": tmp_path / "fixes.tsv"}
     settings |= {"data.mix": speaker_folder.with_name("pairs.tsv")} if mix else {}
     train(load_recipe("words", settings | {"training.learning_rate": 0.01}), tmp_path / "fixed")
     model, tokenizer = load_model(tmp_path / "fixed")
