@@ -33,11 +33,14 @@ class Source(NamedTuple):
 class DecodingState(EncoderDecoderCache):
     """A cache that also knows where its steps stand. So it can forget the keys that no later step will see.
 
-    Under a window, a step then costs the same at any length.
+    Under a window, a step then costs the same at any length. A decoder without patterns, fed one step at a time, can
+    instead make the positions and masks of a `stretch` of steps `ahead`.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, stretch: int = 1) -> None:
         super().__init__(DynamicCache(), DynamicCache())
+        self.stretch = stretch
+        self.ahead: Any = None
         self.source: Source | None = None
         self.steps: Layout | None = None  # those whose keys are kept
         self.fed = self.fed_when_forgetting = 0

@@ -12,8 +12,10 @@ from .stacks import MaskDecEncoderOutput
 
 ENCODER_ELEMENTS = 2**20  # in the feed-forward block, at one time
 LARGEST_BLOCK = 4096  # steps of all rows in one pass, few enough to stay in the processor's cache
-PASSES_TO_SETTLE = 8
+PASSES_TO_SETTLE, PASSES_TO_GIVE_UP = 8, 4
 PARALLEL_FROM_FREE_STEPS = 8
+STRETCH = 12  # steps whose positions and masks are made at once
+LOGITS_ONLY = {"return_dict": False, "output_attentions": False, "output_hidden_states": False}
 WASTE = 0.25  # of a pass, spent on guessing even while no guess is right
 
 
@@ -30,15 +32,16 @@ class Greedy:
     def step(self, tokens: Tensor, state: DecodingState) -> Tensor:
         """The likeliest token after each of [B, N] `tokens`, which join the steps in `state`."""
         too_early = self.least - state.fed
-        output = self.model(decoder_input_ids=tokens, encoder_outputs=self.encoded, cache=state, return_dict=True)
-        logits = output.logits
+        logits = self.model(decoder_input_ids=tokens, encoder_outputs=self.encoded, cache=state, **LOGITS_ONLY)[0]
         if too_early > 0:
             logits[:, :too_early, self.eos] = -torch.inf
         return logits.argmax(-1)
 
     def stepwise(self, tokens: Tensor) -> Tensor:
         """What follows the [B, 1] `tokens`. Finished rows leave the batch, so any token may follow their `eos`."""
-        state, written = DecodingState(), []
+        decoder = self.model.model.decoder
+        is_plain = decoder.masker.pattern is None and decoder.cross_masker.pattern is None and not decoder.reads_ids
+        state, written = DecodingState(STRETCH if is_plain and self.free_steps() >= 1 else 1), []
         latest, rows = tokens, torch.arange(len(tokens), device=tokens.device)
         ended: set[int] = set()  # among the rows that are left
         while state.fed < self.most:
@@ -47,7 +50,8 @@ class Greedy:
             ended.update(row for row, (token,) in enumerate(tokens.tolist()) if token == self.eos)
             if len(ended) == len(rows):
                 break
-            if len(ended) > len(rows) // 2 and len(rows) > 2:  # enough to be worth copying the others
+            is_worth_copying = len(ended) > len(rows) // 2 and len(rows) > 2
+            if is_worth_copying and state.fed % state.stretch == 0:
                 live = rows.new_tensor([row for row in range(len(rows)) if row not in ended])
                 rows, tokens, ended = rows[live], tokens[live], set()
                 state.batch_select_indices(live)
@@ -68,19 +72,26 @@ class Greedy:
         guess, ended = tokens[:, :0], torch.zeros_like(tokens, dtype=torch.bool)
         # The block follows how fast tokens settle, so that little is wasted where guessing does not work.
         progress = deque([self.encoded.last_hidden_state.shape[1] // 4 + 2], maxlen=PASSES_TO_SETTLE)
+        end, stalled = self.most, 0
         while state.fed < self.most and not ended.all():
             affordable = 1 + int((sum(progress) / len(progress) - 1 + WASTE) * self.free_steps())
-            size = min(affordable, 2 * sum(progress), max(LARGEST_BLOCK // len(tokens), 1), self.most - state.fed)
+            size = min(affordable, 2 * sum(progress), max(LARGEST_BLOCK // len(tokens), 1), end - state.fed)
             guess = torch.cat([guess, tokens.expand(-1, size)], dim=1)[:, : size - 1]
             predicted = self.step(torch.cat([tokens, guess], dim=1), state)
             has_ended = ended | ((predicted == self.eos).cumsum(1) > 0)
             wrong = (predicted[:, :-1] != guess) & ~has_ended[:, :-1]
             settled = 1 + int((wrong.any(0).cumsum(0) == 0).sum())
+            end = self.most
+            if has_ended[:, -1].all():  # nothing is worth guessing beyond the place where all rows seem to end
+                end = min(state.fed - int(has_ended.sum(1).min()) + 2, end)
             state.crop(settled - size)
             written.append(predicted[:, :settled].clone())  # a view would keep the whole block alive
             tokens, guess = predicted[:, settled - 1 : settled], predicted[:, settled:]
             ended = has_ended[:, settled - 1 : settled]
             progress.append(settled)
+            stalled = stalled + 1 if settled == 1 else 0
+            if stalled == PASSES_TO_GIVE_UP:  # a wrong guess can breed another, one step on, for ever
+                guess, stalled = guess[:, :0], 0
         return torch.cat(written, dim=1)
 
 
@@ -90,7 +101,11 @@ def decode_greedily(
     """What transformers' greedy loop returns: `start`, each row's tokens through `eos`, then `pad`."""
     greedy = Greedy(model, _encode(model, source), eos, least, most)
     first = torch.full_like(source["input_ids"][:, :1], start, dtype=torch.long)
-    answers = greedy.in_parallel(first) if greedy.free_steps() >= PARALLEL_FROM_FREE_STEPS else greedy.stepwise(first)
+    # A guess settles quickly only where each step depends on little of what came before, and on no head.
+    decoder = model.model.decoder
+    is_local = decoder.masker.pattern is not None and decoder.cross_masker.pattern is not None and not decoder.walks
+    guesses = is_local and greedy.free_steps() >= PARALLEL_FROM_FREE_STEPS
+    answers = greedy.in_parallel(first) if guesses else greedy.stepwise(first)
     is_end = (answers == eos).long()
     after_end = is_end.cumsum(1) > is_end
     longest = int((~after_end).sum(1).max())

@@ -34,6 +34,13 @@ class DenseMask(NamedTuple):
         learned = table.T.index_select(1, self.offsets.flatten()).unflatten(1, self.offsets.shape).transpose(0, 1)
         return learned if self.fixed_bias is None else learned + self.fixed_bias
 
+    def row(self, query: int, keys: int) -> "DenseMask":
+        """The mask of one query over the first `keys`."""
+        allowed, *biases = (
+            None if part is None else part[..., min(query, part.shape[-2] - 1), None, :keys] for part in self
+        )
+        return DenseMask(None if allowed is None or allowed.all() else allowed, *biases)
+
     def repeated(self, count: int) -> "DenseMask":
         return DenseMask(*(None if part is None else torch.cat([part] * count) for part in self))
 

@@ -136,18 +136,20 @@ class MaskDecModel(MaskDecPreTrainedModel):
             attentions,
             hidden_states,
         )
-        output = MaskDecModelOutput(
-            last_hidden_state=decoded.last_hidden_state,
-            decoder_hidden_states=decoded.hidden_states,
-            decoder_attentions=decoded.attentions,
-            cross_attentions=decoded.cross_attentions,
-            encoder_last_hidden_state=source.states,
-            encoder_hidden_states=encoder_outputs.hidden_states,
-            encoder_attentions=encoder_outputs.attentions,
-            allowed_tokens=decoded.allowed_tokens,
+        fields = {
+            "last_hidden_state": decoded.last_hidden_state,
             **cache_field(cache),
-        )
-        return output if (config.return_dict if return_dict is None else return_dict) else output.to_tuple()
+            "decoder_hidden_states": decoded.hidden_states,
+            "decoder_attentions": decoded.attentions,
+            "cross_attentions": decoded.cross_attentions,
+            "encoder_last_hidden_state": source.states,
+            "encoder_hidden_states": encoder_outputs.hidden_states,
+            "encoder_attentions": encoder_outputs.attentions,
+            "allowed_tokens": decoded.allowed_tokens,
+        }
+        if config.return_dict if return_dict is None else return_dict:
+            return MaskDecModelOutput(**fields)
+        return tuple(value for value in fields.values() if value is not None)  # far cheaper than `to_tuple()`
 
     def _source(
         self,
@@ -214,9 +216,10 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
         Pass `num_items_in_batch` to divide by the count of a larger batch that this one is part of.
         """
         cache = past_key_values if cache is None else cache
+        return_dict = self.config.return_dict if return_dict is None else return_dict
         if labels is not None:
             use_cache = False
-            if self.config.max_symbols_per_letter and input_ids is not None:
+            if self.model.decoder.walks and input_ids is not None:
                 plain, labels = labels, with_steps(self, labels, input_ids, split_mask(attention_mask, None)[0])
                 if labels is not plain:  # a collator made these from the plain labels
                     decoder_input_ids = decoder_attention_mask = None
@@ -246,16 +249,18 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
             encoder_self_attention_mask=encoder_self_attention_mask,
             decoder_self_attention_mask=decoder_self_attention_mask,
             cross_attention_mask=cross_attention_mask,
-            return_dict=True,
+            return_dict=return_dict,
         )
-        logits = self.lm_head(outputs.last_hidden_state)
+        hidden, *others = outputs.values() if return_dict else outputs
+        logits = self.lm_head(hidden)
         loss = None if labels is None else _token_loss(logits, labels, num_items_in_batch)
-        is_learning = labels is not None or (self.training and torch.is_grad_enabled())  # smoothing needs every logit
-        if outputs.allowed_tokens is not None and not is_learning:
-            logits = torch.where(outputs.allowed_tokens, logits, torch.finfo(logits.dtype).min)
-        passed_on = {name: outputs[name] for name in outputs.keys() - {"last_hidden_state", "allowed_tokens"}}
-        output = Seq2SeqLMOutput(loss=loss, logits=logits, **passed_on)
-        return output if (self.config.return_dict if return_dict is None else return_dict) else output.to_tuple()
+        if self.model.decoder.walks:
+            allowed = others.pop()
+            if labels is None and not (self.training and torch.is_grad_enabled()):  # smoothing needs every logit
+                logits = torch.where(allowed, logits, torch.finfo(logits.dtype).min)
+        if return_dict:
+            return Seq2SeqLMOutput(loss=loss, logits=logits, **dict(zip(list(outputs)[1:], others, strict=False)))
+        return (logits, *others) if loss is None else (loss, logits, *others)
 
     def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
         """Shift labels right behind <bos>. Left padding stays in front, and each packed example gets its own <bos>."""

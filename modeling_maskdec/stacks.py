@@ -14,7 +14,7 @@ from .configuration_maskdec import MaskDecConfig
 from .coordinates import ABSENT, Layout
 from .errors import MaskDecError
 from .layers import DecoderLayer, EncoderLayer
-from .masker import PROMPT, Masker
+from .masker import PROMPT, Mask, Masker
 from .masks import create_causal_mask, create_cross_mask, create_pad_mask, fit_own_mask, split_mask
 from .positions import Rotation, sinusoids
 from .tiles import KeyIndex
@@ -29,6 +29,16 @@ class MaskDecEncoderOutput(BaseModelOutput):
 
     source_layout: Tensor | None = None
     is_prompt: Tensor | None = None
+
+
+class Prepared(NamedTuple):
+    """Some steps as the decoder's layers take them."""
+
+    hidden: Tensor  # with their positions added
+    steps: Layout
+    rotation: Rotation | None
+    mask: Mask
+    cross_mask: Mask
 
 
 class DecoderOutput(NamedTuple):
@@ -163,6 +173,7 @@ class MaskDecEncoder(Stack):
 class MaskDecDecoder(Stack):
     def __init__(self, config: MaskDecConfig) -> None:
         super().__init__(config, "steps")
+        self.walks = bool(config.max_symbols_per_letter)
         self.rising = ["position", "place", *(name for name, count in self.counters.items() if not count.since)]
         self.masker, self.cross_masker = self.new_masker("decoder"), self.new_masker("cross")
         self.layers = nn.ModuleList(
@@ -218,6 +229,53 @@ class MaskDecDecoder(Stack):
         current = torch.arange(length, device=ids.device) + past
         return keys if cache is None else keys.map(lambda table: table.index_select(2, current)), keys, past
 
+    def prepare(
+        self,
+        hidden: Tensor,
+        input_ids: Tensor | None,
+        source: Source,
+        cache: EncoderDecoderCache | None,
+        readable: bool,
+        attention_mask: Tensor | None = None,
+        segment_ids: Tensor | None = None,
+        own: Tensor | None = None,
+        own_cross: Tensor | None = None,
+    ) -> Prepared:
+        batch_size, length, _ = hidden.shape
+        if not self.reads_ids:  # then one row of the layout serves the whole batch
+            input_ids = torch.full((1, length), ABSENT, device=hidden.device)
+        elif input_ids is None:
+            raise MaskDecError("This model's masks depend on the tokens written: pass decoder_input_ids.")
+        padding, own = split_mask(attention_mask, own)
+        steps, keys, past = self.lay_out(input_ids, padding, segment_ids, cache)
+        if own is not None or own_cross is not None or segment_ids is not None:
+            if isinstance(cache, DecodingState):
+                raise MaskDecError("This cache forgets steps. Your own masks and segments need a plain DynamicCache.")
+            shape = (batch_size, self.config.num_attention_heads, length)
+            own = fit_own_mask("The decoder's mask", own, (*shape, keys.length), past, reserved=keys.length)
+            own_cross = fit_own_mask("The cross mask", own_cross, (*shape, source.layout.length), past)
+
+        tokens, padded = hidden[..., 0], padding is not None  # the builders need only the shape of the tokens
+        mask = self.masker.build(steps, keys, lambda: self.causal_mask(tokens, past, keys, padded), own, readable)
+        cross_masker = self.cross_masker.seeing_prompts() if source.prompted else self.cross_masker
+        cross_mask = cross_masker.build(
+            steps, source.layout, lambda: self.cross_mask(tokens, source), own_cross, readable, source.index
+        )
+        return Prepared(self.add_positions(hidden, steps), steps, self.rotation(steps), mask, cross_mask)
+
+    def prepare_ahead(self, hidden: Tensor, source: Source, state: DecodingState) -> Prepared:
+        """`prepare` for one step, cut from a stretch of steps that was prepared at once, at about the cost of one."""
+        index = state.fed % state.stretch
+        if index == 0:
+            blank = hidden.new_zeros(len(hidden), state.stretch, hidden.shape[2])
+            state.ahead = self.prepare(blank, None, source, state, readable=False)
+            state.fed -= state.stretch
+        state.fed += 1
+        positions, steps, rotation, mask, cross_mask = state.ahead
+        rotation = None if rotation is None else Rotation(*(part.narrow(2, index, 1) for part in rotation))
+        masks = mask.row(index, state.fed), cross_mask.row(index, source.layout.length)
+        return Prepared(hidden + positions.narrow(1, index, 1), steps, rotation, *masks)
+
     def forward(
         self,
         hidden: Tensor,
@@ -232,32 +290,15 @@ class MaskDecDecoder(Stack):
         output_hidden_states: bool = False,
     ) -> DecoderOutput:
         """Run the embedded steps in `hidden`. They are a whole answer, or the next steps after those in `cache`."""
-        batch_size, length, _ = hidden.shape
-        if not self.reads_ids:  # then one row of the layout serves the whole batch
-            input_ids = torch.full((1, length), ABSENT, device=hidden.device)
-        elif input_ids is None:
-            raise MaskDecError("This model's masks depend on the tokens written: pass decoder_input_ids.")
-        padding, own = split_mask(attention_mask, self_attention_mask)
-        steps, keys, past = self.lay_out(input_ids, padding, segment_ids, cache)
-        own_cross = cross_attention_mask
-        if own is not None or own_cross is not None or segment_ids is not None:
-            if isinstance(cache, DecodingState):
-                raise MaskDecError("This cache forgets steps. Your own masks and segments need a plain DynamicCache.")
-            shape = (batch_size, self.config.num_attention_heads, length)
-            own = fit_own_mask("The decoder's mask", own, (*shape, keys.length), past, reserved=keys.length)
-            own_cross = fit_own_mask("The cross mask", own_cross, (*shape, source.layout.length), past)
-
-        readable, rotation = self.is_readable(output_attentions), self.rotation(steps)
-        tokens, padded = hidden[..., 0], padding is not None  # the builders need only the shape of the tokens
-        mask = self.masker.build(steps, keys, lambda: self.causal_mask(tokens, past, keys, padded), own, readable)
-        cross_masker = self.cross_masker.seeing_prompts() if source.prompted else self.cross_masker
-        cross_mask = cross_masker.build(
-            steps, source.layout, lambda: self.cross_mask(tokens, source), own_cross, readable, source.index
-        )
-
-        hidden = self.dropout(self.add_positions(hidden, steps))
-        allowed = None
-        if self.config.max_symbols_per_letter:
+        readable = self.is_readable(output_attentions)
+        if isinstance(cache, DecodingState) and cache.stretch > 1:
+            prepared = self.prepare_ahead(hidden, source, cache)
+        else:
+            given = attention_mask, segment_ids, self_attention_mask, cross_attention_mask
+            prepared = self.prepare(hidden, input_ids, source, cache, readable, *given)
+        hidden, steps, rotation, mask, cross_mask = prepared
+        hidden, allowed = self.dropout(hidden), None
+        if self.walks:
             hidden = hidden + at_head(source.states, steps, source.layout)
             allowed = allowed_tokens(self.config, steps, source.layout)
         states, attentions, cross_attentions = [], [], []
