@@ -74,7 +74,7 @@ def train_student(recipe: Recipe, mistake: str | None) -> Student:
     problems = sorted(recipe.data.held_out("test"), key=lambda pair: len(pair.source))
     sources = [pair.source for pair in problems]
     batches = training_batches(recipe.data, tokenizer, settings.batch_size, recipe.seed)
-    learner = Learner(model, settings, recipe.seed, Processes(settings))
+    learner = Learner(model, settings, recipe.seed, Processes(settings), recipe.data)
 
     def share_right(answers: list[str]) -> float:
         return fmean(answer == pair.target for answer, pair in zip(answers, problems, strict=True))
