@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ["masks.md", "patterns.md", "inspection.md", "audit.md", "audit-architectures.md", "model.md"]
+PAGES = ["masks.md", "patterns.md", "inspection.md", "audit.md", "audit-architectures.md", "model.md", "code.md"]
 EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 
 
