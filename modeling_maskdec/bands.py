@@ -29,7 +29,7 @@ class Band(NamedTuple):
     coordinate: Tensor
     low: Tensor
     high: Tensor
-    offsets: range = range(1)  # of its values from the centre; each has a bias of its own
+    offsets: range  # of its values from the centre; each has a bias of its own
 
     def holds(self) -> Tensor:
         return (self.low <= self.coordinate) & (self.coordinate <= self.high)

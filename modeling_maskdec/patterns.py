@@ -185,7 +185,7 @@ class Segments(Pattern):
 
 
 def _matching(wanted: Tensor, coordinate: Tensor) -> Band:
-    return Band(coordinate, wanted, wanted)
+    return Band(coordinate, wanted, wanted, range(1))
 
 
 def _require_counts(pattern: Pattern, name: str, *values: object, least: int = 0) -> None:
