@@ -46,7 +46,7 @@ class Greedy:
         ended: set[int] = set()  # among the rows that are left
         while state.fed < self.most:
             tokens = self.step(tokens, state)
-            written.append(tokens if len(rows) == len(latest) else latest.index_copy(0, rows, tokens))
+            written.append(tokens if len(rows) == len(latest) else latest.index_put((rows,), tokens))
             ended.update(row for row, (token,) in enumerate(tokens.tolist()) if token == self.eos)
             if len(ended) == len(rows):
                 break

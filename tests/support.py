@@ -1,12 +1,15 @@
 """Small models and inputs that many tests share."""
 
 from pathlib import Path
+from unittest import mock
 
 import torch
 
 from maskdec import At, Count, Global, MaskDecConfig, MaskDecForConditionalGeneration, Place, Window
+from modeling_maskdec import decoding
 
 STORED = Path(__file__).with_name("released") / "v2"  # trained models of the recipes
+LOOPS = ["stepwise", "in_parallel"]
 PAD, UNK, BOS, EOS = 12, 13, 14, 15
 PLUS = Global(tokens=(10,), sees_all=False)
 PLACE_MASKS = {
@@ -32,3 +35,8 @@ def tiny_model(seed=0, **overrides):
     torch.manual_seed(seed)
     settings = {"d_model": 16, "num_attention_heads": 2, "ffn_dim": 32} | overrides
     return MaskDecForConditionalGeneration(MaskDecConfig(**settings)).eval()
+
+
+def only(loop):
+    """Within this, greedy decoding takes one of its `LOOPS`."""
+    return mock.patch.multiple(decoding.Greedy, **dict.fromkeys(LOOPS, getattr(decoding.Greedy, loop)))

@@ -13,9 +13,6 @@ from modeling_maskdec.attention import MANY_HEADS, fast_attention
 from modeling_maskdec.layers import Attention
 from modeling_maskdec.masks import to_additive
 
-_CPU = torch.cpu.get_capabilities()
-# torch multiplies fp32 matrices with MKL, which leaves AVX-512 unused on AMD. Convolutions go to oneDNN, which uses it.
-CONVOLUTIONS_WIN = bool(_CPU.get("avx512_f")) and "AMD" in _CPU.get("cpu_name", "")
 CONVOLVE_FROM_INPUTS = 2**15
 CONVOLVE_FROM_PRODUCTS = 2**23
 VECTOR_WIDTH = 16  # softmax over fewer keys than this falls back to scalar code
@@ -30,8 +27,14 @@ def tune_for_cpu(model: nn.Module) -> None:
             module.kernel = attention
         elif type(module) is nn.Dropout and module.p > 0:
             module.forward = partial(dropout, module)  # type: ignore[method-assign]
-        elif type(module) is nn.Linear and CONVOLUTIONS_WIN:
+        elif type(module) is nn.Linear and convolutions_win():
             module.forward = partial(linear, module)  # type: ignore[method-assign]
+
+
+def convolutions_win() -> bool:
+    """torch multiplies fp32 matrices with MKL, which leaves AVX-512 unused on AMD. oneDNN's convolutions use it."""
+    processor = torch.cpu.get_capabilities()
+    return bool(processor.get("avx512_f")) and "AMD" in processor.get("cpu_name", "")
 
 
 def linear(module: nn.Linear, states: Tensor) -> Tensor:

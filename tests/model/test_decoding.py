@@ -5,7 +5,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from strategies import architectures, batches
-from support import EOS, PAD, PLACE_MASKS, ROW_MASKS, tiny_model
+from support import EOS, LOOPS, PAD, PLACE_MASKS, ROW_MASKS, only, tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModel, AutoTokenizer, GenerationMixin
 
@@ -13,7 +13,6 @@ from maskdec import MaskDecWarning
 from modeling_maskdec import cache, decoding, masker
 from modeling_maskdec.layers import DecoderLayer
 
-LOOPS = ["stepwise", "in_parallel"]
 limits = st.fixed_dictionaries({"min_new_tokens": st.sampled_from([0, 0, 3]), "max_new_tokens": st.integers(3, 30)})
 
 
@@ -32,10 +31,6 @@ def lively_model(dtype=torch.double, **architecture):
                 module.weight *= 3
         model.lm_head.bias[EOS] += 0.3
     return model
-
-
-def only(loop):
-    return mock.patch.multiple(decoding.Greedy, **dict.fromkeys(LOOPS, getattr(decoding.Greedy, loop)))
 
 
 @pytest.mark.parametrize("loop", LOOPS)

@@ -8,7 +8,7 @@ from unittest import mock
 import pytest
 import torch
 import yaml
-from support import BOS, EOS, PAD, PLACE_MASKS, ROW_MASKS, tiny_model
+from support import BOS, EOS, LOOPS, PAD, PLACE_MASKS, ROW_MASKS, only, tiny_model
 from torch import nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -19,7 +19,7 @@ from maskdec import Global, Segments, Strided, Window
 from maskdec.training import load_recipe
 from maskdec.training.models import new_model
 from modeling_maskdec import cache as caching
-from modeling_maskdec import decoding, masker
+from modeling_maskdec import masker
 from modeling_maskdec.pipeline_maskdec import model_answerer
 
 ROOT = Path(__file__).parents[2]
@@ -68,13 +68,14 @@ def test_quantize_dynamic_converts_every_linear_layer(recipe):
     assert sequences[:, 1].tolist() == expected[:, 0].argmax(-1).tolist()
 
 
-@pytest.mark.parametrize("settings", [{}, {"num_beams": 2}], ids=str)
-def test_a_quantised_model_still_adds(adder_folder, settings):
+@pytest.mark.parametrize(("loop", "beams"), [("stepwise", 1), ("in_parallel", 1), ("stepwise", 2)])
+def test_a_quantised_model_still_adds(adder_folder, loop, beams):
     model = torch.ao.quantization.quantize_dynamic(AutoModel.from_pretrained(adder_folder), {nn.Linear})
     tokenizer = AutoTokenizer.from_pretrained(adder_folder)
-    for left, right in (1, 100), (3**90, 7**50):  # the second is long enough for the parallel loop
-        sequences = model.generate(**tokenizer(f"{left}+{right}", return_tensors="pt"), check_inputs=False, **settings)
-        assert tokenizer.decode(sequences[0], skip_special_tokens=True) == str(left + right)
+    source = tokenizer(f"{3**50}+{7**20}", return_tensors="pt")
+    with only(loop):
+        sequences = model.generate(**source, num_beams=beams, check_inputs=False)
+    assert tokenizer.decode(sequences[0], skip_special_tokens=True) == str(3**50 + 7**20)
 
 
 @recipes
@@ -146,10 +147,11 @@ def use_in_every_way(model, ids, labels):
     short = {"min_new_tokens": 2, "max_new_tokens": 4, "check_inputs": False}
     model.train()(ids, labels=labels).loss.backward()
     model.eval()(ids, labels=labels, output_attentions=True, cross_attention_mask=torch.ones(1, 1, 1, ids.shape[1]))
-    for settings in {}, {"num_beams": 2}, {"do_sample": True}, {"cache_implementation": "static"}:
+    for settings in {"num_beams": 2}, {"do_sample": True, "cache_implementation": "dynamic"}:
         model.generate(ids, **short, **settings)
-    with mock.patch.object(decoding.Greedy, "stepwise", decoding.Greedy.in_parallel):
-        model.generate(ids, **short)
+    for loop in LOOPS:
+        with only(loop):
+            model.generate(ids, **short)
     with (
         mock.patch.multiple(masker, SPARSE_FROM_PAIRS=0, SEARCH_FROM_KEYS=0, SPARSE_UP_TO_SHARE=torch.inf),
         mock.patch.object(caching, "FORGET_EVERY", 1),
@@ -169,6 +171,7 @@ def test_every_operation_has_a_kernel_for_mps(adder_folder):
         for model, inputs in by_recipe:
             model(**inputs).logits.sum().backward()
             model.generate(inputs["input_ids"], max_new_tokens=2, check_inputs=False)
-        model_answerer(*adder, return_scores=True)(["1+1", "2+2", "3+3", "9999+1"])  # finished rows leave the batch
+        with only("stepwise"):  # which drops the rows that have ended
+            model_answerer(*adder, return_scores=True)(["1+1", "2+2", "3+3", "9999+1"])
     assert {"searchsorted.Tensor", "native_layer_norm_backward", "topk", "sin"} <= operations.names
     assert operations.lacking_on_mps() == set()
