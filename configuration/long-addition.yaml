@@ -9,10 +9,10 @@ model:
   ffn_dim: 128
   positions: none
   offset_bias: true
-  # Token 10 is the `+`. It gives a head something to look at where a digit is missing.
-  encoder_pattern: Place(before=0, after=0) | Global(tokens=[10], sees_all=False)
+  # The `+` gives a head something to look at where a digit is missing.
+  encoder_pattern: Place(before=0, after=0) | Global(tokens="+", sees_all=False)
   decoder_pattern: Window(before=1, after=0)
-  cross_pattern: Place(before=1, after=0) | Global(tokens=[10], sees_all=False)
+  cross_pattern: Place(before=1, after=0) | Global(tokens="+", sees_all=False)
   max_source_length: 1000000
   warn_on_long_input: false
 tokenizer:
