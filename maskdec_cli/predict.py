@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> int:
     settings = {"num_beams": beams, "batch_size": MOST_BEAMS // beams, "num_return_sequences": args.n_best or 1}
     settings |= {"return_scores": bool(args.n_best), "sentences": args.sentences and not args.as_lexicon}
     settings |= {"align": True} if args.align else {}
-    with nullcontext(sys.stdin) if args.input in (None, "-") else Path(args.input).open() as file:
+    with nullcontext(sys.stdin) if args.input in (None, "-") else Path(args.input).open(encoding="utf-8") as file:
         answerer = load_answerer(args.model, lexicon=args.lexicon and read_lexicon(args.lexicon), **settings)
         groups: Groups = [args.texts] if args.texts else typed_lines() if file.isatty() else arriving_lines(file.buffer)
         faults = Faults("input" if args.texts else "line")

@@ -17,6 +17,7 @@ BATCH_SIZE = 256
 # Long sources go in smaller batches. Every beam counts, and so does padding.
 BATCH_TOKENS = 2**16
 BATCH_TOKEN_PAIRS = 2**25  # full attention grows with the square of the length
+MOST_BEAM_TOKENS = 2**20  # each beam has a copy of its source
 WORD_GAP = "|"  # stands for a sentence's spaces, where spaces already part the phones
 
 Answer = dict[str, Any]
@@ -107,7 +108,11 @@ class Answerer:
     def _check_word(self, text: Any) -> str:
         if isinstance(text, str) and self._look_up(text):
             return text
-        return checked_text(self.config, self.tokenizer, text)
+        text = checked_text(self.config, self.tokenizer, text)
+        if self.beams > 1 and self.beams * len(text) > MOST_BEAM_TOKENS:
+            most = MOST_BEAM_TOKENS // self.beams
+            raise MaskDecError(f"The input {quoted(text)} is too long: {self.beams} beams take {most:,} characters.")
+        return text
 
     def _look_up(self, text: str) -> list[Answer]:
         if self.lexicon is None:

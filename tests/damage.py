@@ -60,7 +60,9 @@ def all_damage(folder, names):
 
 
 def _places(node, place=()):
-    for key, inner in node.items() if isinstance(node, dict) else enumerate(node):
+    items = list(node.items() if isinstance(node, dict) else enumerate(node))
+    is_vocabulary = place and len(items) > 12
+    for key, inner in (items[0], items[12], items[-1]) if is_vocabulary else items:
         yield (*place, key)
         if isinstance(inner, dict | list):
             yield from _places(inner, (*place, key))

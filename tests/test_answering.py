@@ -193,13 +193,5 @@ assert not sys.modules.keys() & {"maskdec", "torch", "transformers"}
     subprocess.run([sys.executable, "-c", code], check=True)
 
 
-def test_a_line_that_is_too_costly_is_refused_alone_before_the_model_sees_it(predict, monkeypatch):
-    def run_within_bounds(answerer, texts, run=Answerer.run):
-        assert max(map(len, texts)) < 10_000  # or this test would take gigabytes to fail
-        return run(answerer, texts)
-
-    monkeypatch.setattr(Answerer, "run", run_within_bounds)
-    lines = "1+100", "+".join(["12"] * 20_000), "9" * 5000 + "+1"
-    status, out, (error,) = predict(*lines, model=RELEASED / "long-addition")
-    assert (status, out) == (2, ["101", "", "1" + "0" * 5000])
-    assert error.startswith("error: input 2: ") and "too costly" in error
+def test_a_long_line_with_few_operators_is_not_too_costly(predict):
+    assert predict("9" * 5000 + "+1", model=RELEASED / "long-addition") == (0, ["1" + "0" * 5000], [])

@@ -179,17 +179,23 @@ def test_a_missing_model_gets_one_line(run):
 
 
 def test_an_answer_with_line_breaks_or_tabs_keeps_to_its_line_and_cell(run, monkeypatch):
-    monkeypatch.setattr(MaskDecTokenizer, "decode", lambda *_: "a\r\nb\tc")
+    monkeypatch.setattr(MaskDecTokenizer, "decode_answer", lambda *_: "a\r\nb\tc")
     assert run("predict", "1+1", "2+2")[1] == ["a\\r\\nb\tc"] * 2
     (line,) = run("predict", "1+1", "--n-best", "2")[1]
     assert line.split("\t")[::2] == ["a\\r\\nb\\tc"]
 
 
 def test_escape_codes_reach_a_file_but_not_a_terminal(run, monkeypatch):
-    monkeypatch.setattr(MaskDecTokenizer, "decode", lambda *_: "\x1b[2J\x9b")
+    monkeypatch.setattr(MaskDecTokenizer, "decode_answer", lambda *_: "\x1b[2J\x9b")
     assert run("predict", "1+1")[1] == ["\x1b[2J\x9b"]
     monkeypatch.setattr(sys.stdout, "isatty", lambda: True)
     assert run("predict", "1+1")[1] == [r"\x1b[2J\x9b"]
+
+
+def test_answers_are_utf_8_on_a_console_that_is_not(monkeypatch):
+    monkeypatch.setattr(sys, "stdout", console := io.TextIOWrapper(io.BytesIO(), encoding="cp1252"))
+    assert maskdec_cli.main(["predict", str(Path(__file__).with_name("released") / "v1" / "pairs"), "dish"]) == 0
+    assert console.buffer.getvalue() == "d i ʃ\n".encode()
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])

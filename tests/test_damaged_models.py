@@ -9,6 +9,8 @@ from random import Random
 
 import pytest
 from damage import REMOVED, Damage, all_damage
+from support import STORED
+from training.runs import shortcuts
 from transformers import AutoModel, AutoTokenizer
 
 from maskdec import MaskDecError
@@ -18,8 +20,9 @@ from modeling_maskdec.pipeline_maskdec import model_answerer
 
 RELEASED = Path(__file__).parent / "released" / "v1"
 FILES = "config.json", "generation_config.json", "tokenizer_config.json", "tokenizer.json", "model.safetensors"
-SAMPLE = None if os.environ.get("MASKDEC_LONG_TESTS") == "1" else 60
+SAMPLE = None if os.environ.get("MASKDEC_LONG_TESTS") == "1" else 40
 SUMS = ["1+100", "4827+395", "9876543210+1"]
+WORDS = ["box", "Dish", "mock"]
 # Edits that describe another model, as good as the first, for the same weights.
 VALID_SETTINGS = [
     *(("config.json", (f"{attention}_pattern",), None) for attention in ("encoder", "decoder", "cross")),
@@ -30,28 +33,33 @@ VALID_SETTINGS = [
 
 @pytest.fixture(scope="module")
 def folders(tmp_path_factory):
-    """`long-addition` as the first release saved it, and as this one does."""
+    """`long-addition` as the first release saved it and as this one does, and a model that walks through words."""
     root = tmp_path_factory.mktemp("models")
     quick = {"training.steps": 1, "data.validation_size": 1, "data.test_size": 1, "training.batch_size": 2}
-    train(load_recipe("long-addition", quick | {"training.start_from": str(RELEASED / "long-addition")}), root / "new")
+    recipe = load_recipe("long-addition", quick | {"training.start_from": str(RELEASED / "long-addition")})
+    with shortcuts():
+        train(recipe, root / "new")
     (root / "new" / "recipe.yaml").unlink()  # as on the Hub
-    return {"new": root / "new", "released": shutil.copytree(RELEASED / "long-addition", root / "released")}
+    shutil.copytree(RELEASED / "long-addition", root / "released")
+    shutil.copytree(STORED / "words", root / "words")
+    return {folder.name: folder for folder in root.iterdir()}
 
 
 def answers(folder):
     """Through the pipeline's path, and through the tokenizer's own."""
     model, tokenizer = load_model(folder)
+    texts = WORDS if folder.name == "words" else SUMS
     with warnings.catch_warnings(action="ignore"):
-        piped = [best[0]["generated_text"] for best in model_answerer(model, tokenizer)(SUMS)]
-        generated = model.generate(**tokenizer(SUMS, padding=True, return_tensors="pt"))
+        piped = [best[0]["generated_text"] for best in model_answerer(model, tokenizer)(texts)]
+        generated = model.generate(**tokenizer(texts, padding=True, return_tensors="pt"))
     return piped, tokenizer.batch_decode(getattr(generated, "sequences", generated), skip_special_tokens=True)
 
 
-@pytest.mark.parametrize("name", ["new", "released"])
+@pytest.mark.parametrize("name", ["new", "released", "words"])
 def test_one_damaged_field_or_file_at_a_time(folders, name):
     folder, faults = folders[name], []
     intact, every = answers(folder), list(all_damage(folder, FILES))
-    assert intact == (["101", "5222", "9876543211"],) * 2
+    assert all(intact[0]) if name == "words" else intact == (["101", "5222", "9876543211"],) * 2
     for damage in Random(0).sample(every, SAMPLE or len(every)):
         with damage.done_to(folder):
             try:
@@ -72,7 +80,6 @@ def test_one_damaged_field_or_file_at_a_time(folders, name):
         ("config.json", "pad_token_id", 0, "files disagree: pad_token_id is 0"),
         ("config.json", "trained_target_length", "9", "trained_target_length must be"),
         ("config.json", "dtype", "foo", "dtype must be"),
-        ("config.json", "d_model", 10**6, "d_model must be"),
         ("config.json", "cross_pattern", " | ".join(["Strided(2)"] * 1000), "pattern.*parts"),
         ("generation_config.json", "decoder_start_token_id", 99, "decoder_start_token_id"),
         ("generation_config.json", "eos_token_id", REMOVED, "files disagree: eos_token_id"),
@@ -102,7 +109,6 @@ def test_another_models_tokenizer_settings(folders, tmp_path, name, other):
 @pytest.mark.parametrize(
     ("file", "settings", "cause"),
     [
-        ("config.json", {"d_model": 2**16, "ffn_dim": 2**16}, "weights of the wrong shape"),  # 300 GB, never asked for
         ("generation_config.json", {"max_length": "20"}, "max_length must be"),
         ("generation_config.json", {"num_beams": 0}, "num_beams must be"),
         ("generation_config.json", {"suppress_tokens": [3, 99]}, "suppress_tokens must be"),

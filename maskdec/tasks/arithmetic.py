@@ -110,7 +110,8 @@ class ArithmeticCorpus(Task):
     def require_at_most(self, limit: int) -> None:
         if self.longest_source > limit:
             raise MaskDecError(
-                f"the data has sources of {self.longest_source} characters, but model.max_source_length is {limit}"
+                f"data.max_digits gives sources of {self.longest_source:,} characters, "
+                f"but model.max_source_length is {limit:,}"
             )
 
     def proof_cases(self, config: MaskDecConfig) -> Cases:

@@ -19,11 +19,13 @@ from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 ModelAndTokenizer = tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]
 SPELLING_SETTINGS = TOKENIZER_SETTINGS - {"source_symbols", "target_symbols"}  # those two only decide warnings
 BYTES_A_PARAMETER = 8  # in main memory at the least: the weights, and the best ones so far
+BYTES_A_ROW = 100  # at the least, for a pair of Python strings
 
 
 def new_model(recipe: Recipe, saved: ModelAndTokenizer | None = None) -> ModelAndTokenizer:
     """With `saved`, it has that model's symbols and weights, and only those of new symbols are random."""
     task = recipe.data
+    _require_room_for_rows(recipe)
     task.require_at_most(recipe.model.max_source_length)
     tokenizer, facts = task.tokenizer(recipe.tokenizer.reverse), task.model_facts()
     if saved:
@@ -61,6 +63,18 @@ def _require_room(config: MaskDecConfig) -> None:
     if parameters * BYTES_A_PARAMETER > psutil.virtual_memory().total:
         sizes = ", ".join(f"model.{name} {getattr(config, name):,}" for name in SIZES)
         raise MaskDecError(f"the model's {parameters:,} parameters do not fit this machine's memory: {sizes}")
+
+
+def _require_room_for_rows(recipe: Recipe) -> None:
+    """Drawing them would take hours, and only then would the memory run out."""
+    task, settings = recipe.data, recipe.training
+    counts = {f"data.{name}": getattr(task, name, None) for name in ("train_size", "validation_size", "test_size")}
+    counts["training.batch_size"] = settings.batch_size
+    if task.train_size is None:  # a finite corpus caps the pool
+        counts["training.sorted_batches"] = settings.sorted_batches * settings.batch_size
+    for name, rows in counts.items():
+        if (rows or 0) * BYTES_A_ROW > psutil.virtual_memory().total:
+            raise MaskDecError(f"{name} asks for {rows:,} rows at once, which do not fit this machine's memory")
 
 
 def save_model(model: MaskDecForConditionalGeneration, tokenizer: MaskDecTokenizer, folder: Path) -> None:

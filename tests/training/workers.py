@@ -14,6 +14,7 @@ import torch
 from safetensors.torch import save_file
 from training.runs import TINY, at_step
 
+from maskdec.loading import load_model
 from maskdec.training import load_recipe
 from maskdec.training.batches import Examples
 from maskdec.training.learner import Learner
@@ -22,6 +23,7 @@ from maskdec.training.processes import Processes
 from maskdec.training.sharding import whole
 from maskdec.training.validation import score_examples
 from maskdec_cli import main
+from maskdec_cli.console import exit_status
 from maskdec_cli.launcher import run_in_processes
 
 
@@ -31,13 +33,23 @@ def report_peak_memory(argv):
     return status
 
 
+def within_caps(function, *arguments, megabytes=500, cpu_seconds=10):
+    """Memory beyond the imports, and CPU time, which a busy machine does not use up. A runaway fails at once."""
+    resource.setrlimit(resource.RLIMIT_DATA, (psutil.Process().memory_info().data + megabytes * 10**6,) * 2)
+    resource.setrlimit(resource.RLIMIT_CPU, (cpu_seconds,) * 2)
+    return exit_status(partial(function, *arguments))
+
+
 def report_memory_growth(argv):
-    """Megabytes beyond the imports. A cap turns a runaway into an error."""
-    before = psutil.Process().memory_info()
-    resource.setrlimit(resource.RLIMIT_DATA, (before.data + 2 * 2**30,) * 2)
-    status = main(argv)
-    print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before.rss) // 10**6)
+    before = psutil.Process().memory_info().rss
+    status = within_caps(main, argv, megabytes=2000, cpu_seconds=120)
+    print((resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 - before) // 10**6)
     return status
+
+
+def ask_for_attentions(folder, method, text):
+    model, tokenizer = load_model(folder)
+    getattr(model, method)(**tokenizer(text, text_target="1", return_tensors="pt"), output_attentions=True)
 
 
 def main_in_an_endless_step(started, argv):
