@@ -15,7 +15,7 @@ from huggingface_hub import EvalResult, ModelCardData
 from jinja2 import Environment, StrictUndefined
 
 from maskdec.evaluation import percent
-from modeling_maskdec.configuration_maskdec import PATTERN_FIELDS, MaskDecConfig
+from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecWarning
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 from modeling_maskdec.pipeline_maskdec import answer_texts
@@ -28,12 +28,12 @@ METRICS = {
     "symbol_error_rate": "Symbol error rate",
     "calibration_error": "Calibration error",
 }
-# Any other text in a recipe may be a path on the trainer's machine.
+# Any other text in a recipe may be a path on the trainer's machine. The model section is in config.json anyway.
 PUBLIC_TEXT_FIELDS = {
-    *("task", "positions", "initial_offset_bias", *PATTERN_FIELDS),
-    *("operators", "source_separator", "target_separator", "feature_separator", "normalization"),
+    *("task", "model", "operators", "symbols"),
+    *("source_separator", "target_separator", "feature_separator", "normalization"),
     *("source_column", "target_column", "feature_column", "delimiter", "encoding", "format"),
-    *("optimizer", "schedule", "precision"),
+    *("optimizer", "schedule", "precision", "keep"),
 }
 WITHHELD = "(withheld)"
 
@@ -142,11 +142,13 @@ def _results(scores: Scores) -> list[EvalResult] | None:
 
 def _public_recipe(content: bytes) -> str:
     def public(field: str, value: Any) -> Any:
+        if field in PUBLIC_TEXT_FIELDS:
+            return value
         if isinstance(value, dict):
             return {name: public(name, inner) for name, inner in value.items()}
         if isinstance(value, list):
             return [public(field, inner) for inner in value]
-        return WITHHELD if isinstance(value, str) and field not in PUBLIC_TEXT_FIELDS else value
+        return WITHHELD if isinstance(value, str) else value
 
     recipe = {name: public(name, value) for name, value in yaml.safe_load(content).items()}
     return yaml.safe_dump(recipe, sort_keys=False, allow_unicode=True, width=200)

@@ -17,6 +17,7 @@ from support import tiny_model
 
 import modeling_maskdec
 from maskdec import MaskDecError, MaskDecTokenizer
+from maskdec.training.recipe import load_recipe, to_yaml
 from maskdec_cli import main
 
 CODE = {file.name: file.read_bytes() for file in Path(modeling_maskdec.__file__).parent.glob("[a-z]*.py")}
@@ -189,6 +190,13 @@ def test_the_card_of_a_real_run(hub, tmp_path):
     assert len(card.data.eval_results) >= 3
     assert all(one.metric_value == metrics[one.dataset_split][one.metric_type] for one in card.data.eval_results)
     assert yaml.safe_load(code_blocks(card)["yaml"]) == yaml.safe_load((tmp_path / "recipe.yaml").read_text())
+
+
+@pytest.mark.parametrize("name", ["long-multiplication", "long-subtraction"])
+def test_the_card_withholds_nothing_of_a_recipe_that_names_no_file(hub, run, name):
+    (run / "recipe.yaml").write_text(recipe := to_yaml(load_recipe(name)))
+    assert push(run, "me/adder") == 0
+    assert yaml.safe_load(code_blocks(card_of(hub))["yaml"]) == yaml.safe_load(recipe)
 
 
 def test_users_text_stays_text_in_the_card(hub, tmp_path):
