@@ -25,7 +25,7 @@ def main(argv: Sequence[str]) -> None:
     from maskdec_data.pairs import read_and_describe
 
     file_format = FileFormat(**format_options(args))
-    pairs, layout, _ = read_and_describe(args.file, args.split, file_format)
+    pairs, layout, *_ = read_and_describe(args.file, args.split, file_format)
     encode = json.JSONEncoder(ensure_ascii=False).encode
     for source, target in pairs:
         record = {"source": source, "target": target}

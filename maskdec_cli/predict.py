@@ -11,6 +11,7 @@ from maskdec_cli import command_parser
 from maskdec_cli.answer_lines import Faults, Groups, numbered, write_answers
 from maskdec_cli.input_lines import arriving_lines, decoded, typed_lines
 from maskdec_cli.output_lines import lexicon_lines, write
+from maskdec_cli.reading import add_format_options, format_options
 from maskdec_data.lookup import read_lexicon
 from maskdec_runtime.folder import is_export
 from modeling_maskdec.answering import Answerer, split_sentence
@@ -26,7 +27,8 @@ def main(argv: Sequence[str]) -> int:
     settings |= {"return_scores": bool(args.n_best), "sentences": args.sentences and not args.as_lexicon}
     settings |= {"align": True} if args.align else {}
     with nullcontext(sys.stdin) if args.input in (None, "-") else Path(args.input).open(encoding="utf-8") as file:
-        answerer = load_answerer(args.model, lexicon=args.lexicon and read_lexicon(args.lexicon), **settings)
+        lexicon = read_lexicon(args.lexicon, **format_options(args)) if args.lexicon else None
+        answerer = load_answerer(args.model, lexicon=lexicon, **settings)
         groups: Groups = [args.texts] if args.texts else typed_lines() if file.isatty() else arriving_lines(file.buffer)
         faults = Faults("input" if args.texts else "line")
         if args.as_lexicon:
@@ -64,7 +66,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         "--as-lexicon", action="store_true", help="write a lexicon for Kaldi or the Montreal Forced Aligner"
     )
     parser.add_argument("--align", action="store_true", help="after each answer and a tab, each letter's symbols")
+    add_format_options(parser, "the lexicon")
     args = parser.parse_intermixed_args(argv)
+    if format_options(args) and not args.lexicon:
+        parser.error(f"--data.{next(iter(format_options(args)))} is for the file of --lexicon; --input is always UTF-8")
     if args.align and args.as_lexicon:
         parser.error("a lexicon has no column for --align")
     if args.texts and args.input:

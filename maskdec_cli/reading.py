@@ -25,9 +25,9 @@ OPTIONS: dict[str, tuple[str, Any, str]] = {
 }
 
 
-def add_format_options(parser: argparse.ArgumentParser) -> None:
+def add_format_options(parser: argparse.ArgumentParser, file: str = "the file") -> None:
     """Each option is also spelled as in `maskdec train`, so that one message is right for every command."""
-    group = parser.add_argument_group("how the file is read")
+    group = parser.add_argument_group(f"how {file} is read")
     for field, (metavar, kind, summary) in OPTIONS.items():
         spellings = f"--{field.replace('_', '-')}", f"--data.{field}"
         group.add_argument(*spellings, dest=field, metavar=metavar, type=kind, help=summary)

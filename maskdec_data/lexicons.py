@@ -2,14 +2,14 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from statistics import fmean
 
 from maskdec_data.file_format import FileFormat
 from maskdec_data.headers import MOST_TITLE_ROWS
 from maskdec_data.lines import first_lines
 from maskdec_data.names import is_header
-from maskdec_data.table import Table, Warn, mostly, shown
+from maskdec_data.table import Row, Table, Warn, mostly, shown
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.lexicon import NUMBER, parse_lexicon, without_comment
 
@@ -22,8 +22,15 @@ MOST_LETTERS = 3  # in a phone, on average; the words of a sentence have more
 
 
 def lexicon_table(lines: Sequence[str]) -> Table:
-    rows = ((entry.line, [entry.word, entry.phones]) for entry in parse_lexicon(lines))
-    return Table("lexicon", rows, has_phones=True)
+    probabilities: dict[tuple[str, str], float] = {}
+
+    def rows() -> Iterator[Row]:
+        for line, word, phones, probability in parse_lexicon(lines):
+            if probability is not None:
+                probabilities.setdefault((word, phones), probability)
+            yield line, [word, phones]
+
+    return Table("lexicon", rows(), has_phones=True, probabilities=probabilities)
 
 
 def looks_like_lexicon(lines: Sequence[str], suffix: str, file_format: FileFormat, warn: Warn) -> bool:

@@ -10,6 +10,7 @@ from modeling_maskdec.errors import MaskDecError
 
 SAMPLED_LINES = 200
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of .xlsx, .ods and .zip; of .xls
+CMUDICT_START = b";;; # CMUdict"  # version 0.7b is published in Latin-1, for one word's sake
 
 
 def read_lines(path: Path, encoding: str) -> list[str]:
@@ -24,6 +25,8 @@ def read_lines(path: Path, encoding: str) -> list[str]:
     try:
         text = content.decode(encoding)
     except UnicodeDecodeError as error:
+        if content.startswith(CMUDICT_START):
+            return _split(content.decode("latin-1"))
         before = error.object[: error.start].decode(encoding, "replace")
         raise _not_text(before, encoding, f"it has the byte {error.object[error.start]:#04x}") from None
     if "\0" in text:  # valid in UTF-8, but never typed

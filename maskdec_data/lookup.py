@@ -1,16 +1,17 @@
 """Reads the file that `maskdec predict --lexicon` looks words up in."""
 
 from pathlib import Path
+from typing import Any
 
-from maskdec_data.lines import read_lines
-from maskdec_data.pairs import naming, read_pairs
+from maskdec_data.file_format import FileFormat
+from maskdec_data.pairs import read_and_describe
 from maskdec_data.suffixes import TABLE_SUFFIXES, format_suffix
-from modeling_maskdec.lexicon import Lexicon, parse_lexicon
+from modeling_maskdec.lexicon import Entry, Lexicon
 
 
-def read_lexicon(path: str) -> Lexicon:
-    """A lexicon, with its probabilities, unless the file's name says that it is a table."""
-    if format_suffix(path) in TABLE_SUFFIXES:
-        return Lexicon(read_pairs(Path(path)))
-    with naming(path):
-        return Lexicon(parse_lexicon(read_lines(Path(path), "utf-8")))
+def read_lexicon(path: str, **options: Any) -> Lexicon:
+    """As `maskdec data` reads it, except that it is a lexicon unless its name or an option says that it is a table."""
+    if format_suffix(path) not in TABLE_SUFFIXES and options.keys() <= {"encoding", "skip_rows", "header"}:
+        options["format"] = "lexicon"
+    reading = read_and_describe(Path(path), None, FileFormat(**options))
+    return Lexicon(Entry(0, *pair, reading.probabilities.get(pair)) for pair in reading.pairs)

@@ -32,6 +32,7 @@ class Reading(NamedTuple):
     pairs: list[Pair]
     layout: str  # a line that says how they were read
     phones: str | None  # for a lexicon, the side that holds symbols between spaces: "source" or "target"
+    probabilities: dict[tuple[str, str], float]  # of the pairs to which a lexicon gives one
 
 
 def read_pairs(data: PairData, split: str | None = None, file_format: FileFormat = DEFAULT_FORMAT) -> list[Pair]:
@@ -44,8 +45,8 @@ def read_pairs(data: PairData, split: str | None = None, file_format: FileFormat
 
 def read_and_describe(data: PairData, split: str | None, file_format: FileFormat) -> Reading:
     pairs: list[Pair] = []
-    layouts, doubts, phones = [], [], None
-    with naming(data):
+    layouts, doubts, phones, probabilities = [], [], None, {}
+    with _naming(data):
         for part in _parts(data, split):
             prefix = f"{part.name}: " if isinstance(part, Path) and is_hub_id(data) else ""
             found: list[str] = []
@@ -57,17 +58,18 @@ def read_and_describe(data: PairData, split: str | None, file_format: FileFormat
             if table.has_phones:
                 columns = file_format.chosen_columns()
                 phones = "source" if columns.get("source") == 2 or columns.get("target") == 1 else "target"
+            probabilities |= table.probabilities
             doubts += [prefix + doubt for doubt in found]
     if not pairs:
         raise MaskDecError(f"{_name(data)} holds no pairs")
     for doubt in doubts:  # only now, so that a fault gets one message
         warnings.warn(f"{_name(data)}: {doubt}", MaskDecWarning, stacklevel=3)
-    return Reading(pairs, "; ".join(dict.fromkeys(filter(None, layouts))), phones)
+    return Reading(pairs, "; ".join(dict.fromkeys(filter(None, layouts))), phones, probabilities)
 
 
 def split_names(data: PairData) -> list[str]:
     """The splits of a folder, a Hub dataset or a DatasetDict. A file or a single Dataset has none."""
-    with naming(data):
+    with _naming(data):
         if is_hub_id(data):
             return hub_splits(str(data))
         return [] if _is_file(data) else [name for name in local_splits(data) if name is not None]
@@ -78,7 +80,7 @@ def _name(data: PairData) -> str:
 
 
 @contextmanager
-def naming(data: PairData) -> Iterator[None]:
+def _naming(data: PairData) -> Iterator[None]:
     try:
         yield
     except MaskDecError as error:

@@ -1,7 +1,7 @@
 """Rows of cells: what every kind of input becomes before its pairs are picked out."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
@@ -18,6 +18,7 @@ class Table:
     keyed: bool = False  # cells were looked up by name, so no row can be ragged
     unit: str = "line"
     has_phones: bool = False  # the second column holds symbols between spaces
+    probabilities: dict[tuple[str, str], float] = field(default_factory=dict)  # of a lexicon's rows, as they are read
 
     def peek(self, count: int) -> list[Row]:
         """The first rows, which stay in the table."""

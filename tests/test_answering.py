@@ -75,6 +75,19 @@ def test_a_lexicon_can_be_a_mapping_pairs_or_a_table(pipe, predict, tmp_path):
             pipe("box", lexicon=bad)
 
 
+@pytest.mark.parametrize(
+    ("name", "content", "options"),
+    [
+        ("aligner.tsv", b"box\t0.2\tb o\nbox\t0.8\tb a\n", []),
+        ("utf-16.txt", "box b a\n".encode("utf-16"), ["--data.encoding", "utf-16"]),
+        ("table.txt", b"b a,box\n", ["--source-column", 2, "--target-column", 1]),
+    ],
+)
+def test_the_command_reads_a_lexicon_as_training_does(predict, tmp_path, name, content, options):
+    (tmp_path / name).write_bytes(content)
+    assert predict("box", "--lexicon", tmp_path / name, *options) == (0, ["b a"], [])
+
+
 def test_a_saved_pipeline_holds_no_word_of_its_lexicon(lexicon, tmp_path):
     pipeline("maskdec", model=MODEL, lexicon=lexicon).save_pretrained(tmp_path / "saved")
     assert not any(b"EY T EY" in file.read_bytes() for file in (tmp_path / "saved").iterdir())

@@ -68,6 +68,12 @@ def test_words_and_phones_that_look_like_something_else(tmp_path, content, pairs
     assert read(tmp_path, content).pairs == pairs
 
 
+@pytest.mark.parametrize("encoding", ["latin-1", "utf-8"])
+def test_cmudict_with_its_one_accented_word(tmp_path, encoding):
+    content = ";;; # CMUdict  --  Major Version: 0.07\nDÉJÀ  D EY2 JH AA1\n".encode(encoding)
+    assert read(tmp_path, content, "cmudict-0.7b").pairs == [("DÉJÀ", "D EY2 JH AA1")]
+
+
 @pytest.mark.parametrize("name", ["lexicon.txt", "lexicon.tsv"])
 def test_tabs_among_the_phones(tmp_path, name):
     content, pairs = "window\tw I n\td o\nsun\ts V n", [("window", "w I n d o"), ("sun", "s V n")]
