@@ -12,9 +12,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
-PACKAGES = {name: name for name in ("maskdec", "maskdec_cli", "modeling_maskdec")} | {
-    "configuration": "maskdec_configuration"
-}
+CODE = "maskdec", "maskdec_cli", "maskdec_data", "maskdec_runtime", "modeling_maskdec"
+PACKAGES = {name: name for name in CODE} | {"configuration": "maskdec_configuration"}
 TRAIN_AND_PREDICT = """
 import sys
 from maskdec_cli import main
@@ -57,12 +56,13 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
-@pytest.mark.parametrize("route", [wheel, git_url])
-def test_an_installed_copy_trains_and_predicts(route, source, tmp_path):
-    target = tmp_path / "installed"
-    call(*PIP, "install", *OFFLINE, "--target", target, route(source))
-    for folder, package in PACKAGES.items():
-        assert files_in(target / package) == files_in(source / folder)
+def test_an_installed_copy_trains_and_predicts(source, tmp_path):
+    for route in git_url, wheel:  # they give the same files, so one is enough to run
+        target = tmp_path / route.__name__
+        call(*PIP, "install", *OFFLINE, "--no-compile", "--target", target, route(source))
+        for folder, package in PACKAGES.items():
+            assert files_in(target / package) == files_in(source / folder)
+        assert (target / "bin" / "maskdec").exists()
 
     # -S skips the hook of an editable install, which would supply whatever the package left out.
     python = [sys.executable, "-S"]
