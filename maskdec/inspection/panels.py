@@ -38,7 +38,7 @@ def mask_panels(
 
 
 def _pattern_panels(given: Pattern | str, queries: Labels, keys: Labels, definitions: Definitions) -> list[Panel]:
-    """Keys are a source, and queries apart from them are decoder steps. So are queries alone that start with <bos>."""
+    """Keys are a source, and queries apart from them are decoder steps. Queries alone may be either."""
     key_labels = queries if keys is None else keys
     query_rows, key_rows = _rows(queries), _rows(key_labels)
     rules = Rules.of(given, definitions)
@@ -46,7 +46,8 @@ def _pattern_panels(given: Pattern | str, queries: Labels, keys: Labels, definit
     if isinstance(key_labels, int):
         query, key = Layout.of_range(*_last_steps(len(query_rows[0]), key_labels)), Layout.of_range(0, key_labels)
     else:
-        decoder_alone = keys is None and query_rows[0][0] == "<bos>"
+        # A source may start with <bos> too, but no decoder is fed <eos>.
+        decoder_alone = keys is None and query_rows[0][0] == "<bos>" and "<eos>" not in query_rows[0]
         query = rules.lay_out(query_rows, query_names, as_steps=decoder_alone or keys is not None)
         key = rules.lay_out(key_rows, key_names, as_steps=decoder_alone)
 

@@ -122,6 +122,8 @@ def trace_model(
     own_masks = {name: as_mask(mask) for name, mask in given.items() if mask is not None}
     recording = record(model, tokenizer, text, pad_to, own_masks)
     layers = recording.steps[attention]
+    if not layers:
+        raise MaskDecError(f"this model has no {attention} attention: its config has no layers there")
     layer, head = _index("layer", layer, len(layers)), _index("head", head, model.config.num_attention_heads)
     queries, keys = recording.axes(attention)
     return _one_head(

@@ -4,10 +4,11 @@ from importlib.resources import files
 
 import pytest
 import torch
-from support import PAD, PLACE_MASKS, tiny_model
+from support import PAD, PLACE_MASKS, STORED, tiny_model
 
 from maskdec import At, Global, Place, Segments, Strided, Window
 from maskdec.inspection import audit_model
+from maskdec.loading import load_model
 from maskdec.training import load_recipe
 from maskdec.training.models import new_model
 from maskdec_cli import main
@@ -17,8 +18,8 @@ RECIPES = sorted(
     for file in files("maskdec_configuration").iterdir()
     if file.name.endswith(".yaml") and not file.name.startswith("launch_")
 )
+ONE_LAYER = {"encoder_layers": 1, "decoder_layers": 1}
 SETTINGS = {
-    "plain": {},
     "eager rotary": {"positions": "rotary", "pre_norm": False, "attn_implementation": "eager"},
     "place value": PLACE_MASKS | {"place_embeddings": 4},
     "narrow windows": dict.fromkeys(["encoder_pattern", "decoder_pattern", "cross_pattern"], Window(before=0, after=0)),
@@ -37,15 +38,14 @@ SETTINGS = {
 
 @pytest.mark.parametrize("settings", SETTINGS.values(), ids=SETTINGS)
 def test_patterns_pass_without_a_warning(settings):
-    report = audit_model(tiny_model(**settings))
+    report = audit_model(tiny_model(**ONE_LAYER | settings))
     assert {check.status for check in report.checks.values()} == {"passed"}, str(report)
 
 
 @pytest.mark.parametrize("recipe", RECIPES)
-def test_every_recipe_passes_without_a_warning(recipe, tmp_path):
-    (tmp_path / "words.tsv").write_text("".join(f"{'ab' * n}\t{'aː b ' * n}t̪\n" for n in range(1, 9)), encoding="utf-8")
-    data = {"data.train": str(tmp_path / "words.tsv"), "data.target_separator": " "} if recipe == "pairs" else {}
-    model, _ = new_model(load_recipe(recipe, data))
+def test_every_recipe_passes_without_a_warning(recipe):
+    """Trained where a model of it is stored, and otherwise with its first weights."""
+    model, _ = load_model(STORED / recipe) if (STORED / recipe).exists() else new_model(load_recipe(recipe))
     report = audit_model(model)
     assert {check.status for check in report.checks.values()} == {"passed"}, str(report)
 
@@ -56,7 +56,7 @@ def test_a_trained_model_passes(adder_folder, capsys):
 
 
 def test_an_empty_cross_mask_fails():
-    report = audit_model(tiny_model(cross_pattern=Global(tokens=(PAD,), sees_all=False)))
+    report = audit_model(tiny_model(**ONE_LAYER, cross_pattern=Global(tokens=(PAD,), sees_all=False)))
     assert (report.verdict, report.checks["source"].status) == ("failed", "failed")
 
 

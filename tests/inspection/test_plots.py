@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 import torch
 from matplotlib.backends.backend_agg import FigureCanvasAgg
+from support import STORED
 
 from maskdec import At, Count, Global, MaskDecError, Place, Window, create_causal_mask, create_pad_mask
-from maskdec.inspection import plot_attention, plot_mask, trace_attention, view_mask
+from maskdec.inspection import plot_attention, plot_mask, trace_attention, trace_model, view_mask
+from maskdec.loading import load_model
 
 PAD_MASK = create_pad_mask(torch.tensor([[1, 10, 12], [1, 12, 12]]), 12)
 TOKENS = [["1", "+", "<pad>"], ["1", "<pad>", "<pad>"]]
@@ -66,6 +68,23 @@ def test_counters_are_shown_beside_their_tokens():
     ]
     (ax,) = plot_mask(pattern, steps[:3], source, counters=counters).axes
     assert [text.get_text() for text in ax.texts] == ["rest", "2", "1", "0", "", "row", "0", "0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("recipe", "text", "attention"),
+    [
+        ("long-subtraction", "12-345", "cross"),
+        ("long-multiplication", "12*34", "decoder"),
+        ("words", "backdish", "encoder"),  # its source starts with <bos>, as a decoder's steps do
+        ("words", "backdish", "cross"),
+    ],
+)
+def test_a_recipes_pattern_is_drawn_as_its_model_applies_it(recipe, text, attention):
+    model, tokenizer = load_model(STORED / recipe)
+    trace, config = trace_model(model, tokenizer, text, attention), model.config
+    keys = trace.key_tokens if attention == "cross" else None
+    view = view_mask(getattr(config, f"{attention}_pattern"), trace.query_tokens, keys, counters=config.counters)
+    assert [cell == "■" for cell in str(view) if cell in "■·"] == trace.mask.flatten().tolist()
 
 
 def test_wide_invisible_and_control_characters_keep_the_columns_straight():
@@ -134,5 +153,4 @@ def test_what_cannot_be_shown(call, message):
 def test_the_script_draws_the_guides_masks(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "argv", ["draw_guide.py", "--output", str(tmp_path)])
     runpy.run_path(str(ROOT / "scripts" / "draw_guide.py"), run_name="__main__")
-    guide = (ROOT / "docs" / "masks.md").read_text(encoding="utf-8")
-    assert [f"images/{path.name}" in guide for path in tmp_path.iterdir()] == [True] * 3
+    assert [(ROOT / "docs" / "images" / path.name).exists() for path in tmp_path.iterdir()] == [True] * 3

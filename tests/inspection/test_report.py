@@ -1,5 +1,7 @@
 """The report, opened as a file in a real browser."""
 
+import contextlib
+import functools
 import html
 import io
 import os
@@ -11,7 +13,7 @@ import pytest
 import torch
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
-from support import EOS, tiny_model
+from support import EOS, STORED, tiny_model
 
 from maskdec import MaskDecTokenizer
 from maskdec.inspection import attention_report, trace_model
@@ -20,8 +22,10 @@ from maskdec_cli import main
 
 SHORT, EIGHT_DIGITS = "12+345", "12345678+87654329"
 LONG = f"{'1234567890' * 10}+{'9876543210' * 10}"
-DESKTOP = {"viewport": {"width": 1200, "height": 1100}}
-PHONE = {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True}
+DEVICES = {
+    "desktop": {"viewport": {"width": 1200, "height": 1100}},
+    "phone": {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True},
+}
 QUIET = ["--disable-gpu", "--disable-quic", "--disable-smooth-scrolling"]
 
 
@@ -41,24 +45,33 @@ def adder(adder_folder):
     return model, tokenizer
 
 
-@pytest.fixture
-def visit(browser, tmp_path):
-    """Opens HTML as a file, and afterwards checks that the page logged nothing and asked for nothing but itself."""
-    path, pages, complaints, requests = tmp_path / "visited.html", [], [], set()
+@pytest.fixture(scope="module")
+def tab_of(browser):
+    """One tab for each device, since opening one costs more than most tests do."""
+    return functools.cache(lambda device: browser.new_page(**DEVICES[device]))
 
-    def visit(text, fragment="", **device):
+
+@pytest.fixture
+def visit(tab_of, tmp_path):
+    """Opens HTML as a file, and afterwards checks that the page logged nothing and asked for nothing but itself."""
+    path, complaints, requests = tmp_path / "visited.html", [], set()
+    listeners = dict.fromkeys(("console", "pageerror", "dialog"), lambda complaint: complaints.append(str(complaint)))
+    listeners["request"] = lambda request: requests.add(request.url.partition("#")[0])
+
+    def visit(text, fragment="", device="desktop", **colours):
         path.write_text(text, encoding="utf-8")
-        page = browser.new_page(**DESKTOP | device)
-        pages.append(page)
-        for event in ("console", "pageerror", "dialog"):
-            page.on(event, lambda complaint: complaints.append(str(complaint)))
-        page.on("request", lambda request: requests.add(request.url.partition("#")[0]))
+        page = tab_of(device)
+        page.set_viewport_size(DEVICES[device]["viewport"])
+        page.emulate_media(**{"color_scheme": "light", "forced_colors": "none"} | colours)
+        page.mouse.move(0, 0)
+        for event, listener in listeners.items():
+            page.on(event, listener)
+            cleanup.callback(page.remove_listener, event, listener)
         page.goto(path.as_uri() + fragment)
         return page
 
-    yield visit
-    for page in pages:
-        page.close()
+    with contextlib.ExitStack() as cleanup:
+        yield visit
     assert (complaints, requests) == ([], {path.as_uri()})
 
 
@@ -165,7 +178,7 @@ def test_an_answer_token_gives_the_second_choice(adder, visit):
     model, tokenizer = adder
     best = model(**tokenizer([SHORT], text_target=["357"], return_tensors="pt")).logits[0].softmax(-1).topk(2)
     second = tokenizer.convert_ids_to_tokens(best.indices[:, 1])
-    page = visit(attention_report(*adder, SHORT), has_touch=True)
+    page = visit(attention_report(*adder, SHORT), device="phone")
     tokens = page.locator("#written li")
     for step, point in enumerate([tokens.nth(0).hover, tokens.nth(1).tap, lambda: page.keyboard.press("ArrowRight")]):
         point()
@@ -181,8 +194,11 @@ def test_weights_and_hatching_show_in_every_scheme(adder, visit, colours):
     assert_paints(cells, trace)
     weakest = trace.weights.masked_fill(~trace.mask, 1).argmin()
     assert (cells.mean(-1).flat[weakest] < 128) == ("color_scheme" in colours)
-    for number in page.locator("#attention .numbers text").all()[:4]:
-        assert np.ptp(Image.open(io.BytesIO(number.screenshot())).convert("L")) > 90
+    picture = Image.open(io.BytesIO(page.screenshot())).convert("L")
+    boxes = page.locator("#attention .numbers text").evaluate_all("all => all.map((n) => n.getBoundingClientRect())")
+    assert len(boxes) == trace.mask.sum()
+    for box in boxes:
+        assert np.ptp(picture.crop([box[side] for side in ("left", "top", "right", "bottom")])) > 90
 
 
 def test_printing_without_backgrounds_keeps_the_grids_whole(adder, visit):
@@ -224,7 +240,7 @@ def test_a_head_is_saved_as_a_labelled_picture(adder, adder_folder, visit):
 
 
 def test_on_a_phone(adder, visit):
-    page = visit(attention_report(*adder, EIGHT_DIGITS), **PHONE)
+    page = visit(attention_report(*adder, EIGHT_DIGITS), device="phone")
     assert page.evaluate("document.documentElement.scrollWidth") == 360
     titles, grids = ([each.bounding_box() for each in page.locator(f"#masks {part}").all()] for part in ("b", ".grid"))
     for title, above in zip(titles[1:], grids, strict=False):
@@ -289,6 +305,40 @@ def test_finding_ones_way_in_a_sum_of_two_hundred_digits(adder, visit):
     page.fill("#value", "500")
     page.press("#value", "Enter")
     assert page.inner_text("#found") == "No token has place 500."
+
+
+def rows_written(page):
+    return [row.locator("bdi").all_text_contents() for row in page.locator("#written ol").all()]
+
+
+def test_a_product_is_laid_out_as_on_paper(visit):
+    page = visit(attention_report(*load_model(STORED / "long-multiplication"), "347*86"), "#counter=row")
+    assert page.inner_text("h1") == "347*86 → 29842"
+    first, second, last = rows_written(page)
+    assert (first[-1], second[-1], last) == ("<row>", "<row>", ["<answer>", *"24892", "<eos>"])
+    edges = [
+        [token.bounding_box()["x"] for token in row.locator("li").all()[:2]]
+        for row in page.locator("#written ol").all()
+    ]
+    assert edges == [edges[0]] * 3 and edges[0][0] > edges[0][1], "columns line up, from the right"
+    assert 'row = Count("<row>")' in page.inner_text("#counters")
+    assert page.locator("#attention .queries .ticks text").all_text_contents() == [*"012"]
+    assert page.locator("#tabs button").all_inner_texts() == ["Decoder", "Cross"]
+
+    page.locator("#written ol").nth(1).locator("li").nth(1).hover()
+    assert page.locator("#source .seen").all_inner_texts() == [*"6*4"]
+    assert all(counter in tip(page)["reads"] for counter in ("row 1", "column 1"))
+
+
+def test_a_word_is_written_under_its_letters_as_the_mask_moves_on(visit):
+    page = visit(attention_report(*load_model(STORED / "words"), "dish"), device="phone")
+    groups = page.locator("#written ol").all()
+    assert [group.get_attribute("data-letter") for group in groups] == [*"dish", "<eos>"]
+    assert [row[-1] for row in rows_written(page)] == ["<step>"] * 4 + ["<eos>"]
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    for group, window in ((groups[0], ["<bos>", *"dis"]), (groups[3], [*"ish", "<eos>"])):
+        group.locator("li").first.tap()
+        assert page.locator("#source .seen").all_inner_texts() == window
 
 
 def test_a_notebook_shows_the_page_in_a_frame(adder, visit):

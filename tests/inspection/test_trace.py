@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import tiny_model
+from support import STORED, tiny_model
 from torch.nn import functional
 
 from maskdec import MaskDecError, MaskDecTokenizer, MaskDecWarning, create_pad_mask
@@ -105,6 +105,11 @@ def test_a_reversing_model_is_shown_in_its_own_order(adder_folder):
     assert str(trace).split("\n\n")[6].splitlines()[1].split() == ["place", *"01201"]
     with pytest.warns(MaskDecWarning, match="leading zero"):
         trace_model(model, tokenizer, "01+1")
+
+
+def test_a_model_without_encoder_layers_has_no_encoder_attention_to_trace():
+    with pytest.raises(MaskDecError, match="has no encoder attention"):
+        trace_model(*load_model(STORED / "long-subtraction"), "7-1", "encoder")
 
 
 @pytest.mark.parametrize(

@@ -48,6 +48,8 @@ def attention_report(model: Any, tokenizer: Any, text: str, *, pad_to: int = 0) 
     recording = record(model, tokenizer, text, pad_to)
     attentions = [name for name in MASK_NAMES if recording.steps[name]]
     written = _written(recording, tokenizer)
+    source = list(map(visible, recording.source.tokens))
+    letters = _letters(recording, source) if model.config.max_symbols_per_letter else []
     script = "\n".join(['"use strict";', *map(_read, SCRIPTS)])
     templates = jinja2.Environment(
         autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
@@ -56,9 +58,10 @@ def attention_report(model: Any, tokenizer: Any, text: str, *, pad_to: int = 0) 
     page = templates.from_string(_read("page.html.jinja")).render(
         recording=recording,
         reverse=tokenizer.reverse,
-        on_paper=tokenizer.reverse and len(recording.rows) > 1,
+        on_paper=tokenizer.reverse and len(recording.rows) > 1 and not letters,
         rows=[written[row.start : row.stop] for row in recording.rows],
-        source=list(map(visible, recording.source.tokens)) if model.config.cross_pattern else [],
+        letters=letters,
+        source=source if model.config.cross_pattern else [],
         counters={name: _spelled(text, tokenizer) for name, text in (model.config.counters or {}).items()},
         masks=[_caption(name, model.config, tokenizer) for name in attentions],
         data={
@@ -76,6 +79,11 @@ def attention_report(model: Any, tokenizer: Any, text: str, *, pad_to: int = 0) 
 
 def _read(name: str) -> str:
     return resources.files(__name__).joinpath(name).read_text(encoding="utf-8")
+
+
+def _letters(recording: Recording, source: list[str]) -> list[str]:
+    """The letter at a walking decoder's head, in each row. The source starts with <bos>."""
+    return [source[1 + (recording.decoder.counters["head"][row.start] or 0)] for row in recording.rows]
 
 
 def _model_name(model: Any) -> str:
