@@ -8,6 +8,7 @@ import numpy as np
 from maskdec.export.graph import ABSENT, RUNTIME_DOMAIN, Value, Values, loop, op
 from maskdec.export.tensors import Result, Traced, as_matrix, count, shape_value, size_value
 
+SPLIT_HEADS = [0, 2, 1, 3]
 BRANCHES = 8  # of the search: a turn of a loop costs more than a few comparisons
 
 
@@ -33,15 +34,22 @@ def attention(
     result: Result, query: Traced, key: Traced, value: Traced, mask: Traced | None, bias: Traced | None
 ) -> Traced:
     """As in torch, a query that sees no key gives zeros."""
-    inputs = [query.get(), key.get(), value.get()]
+    parts, additive = (query, key, value), []
     if given := [part for part in (mask, bias) if part is not None]:
         # ONNX Runtime would convert a boolean mask at every call, and cannot broadcast one over the queries.
         added = 0.0 if bias is None else bias.get()
         added = added if mask is None else op.Where(mask.get(), added, -math.inf)
         if all(part.shape[2] != query.shape[2] for part in given):
             added = op.Expand(added, shape_value((query.shape[2], 1)))
-        inputs.append(added)
-    return result.of(op.Attention(*inputs))
+        additive = [added]
+    unsplit = [part.transposed[1] for part in parts if part.transposed and part.transposed[0] == SPLIT_HEADS]
+    if len(unsplit) < len(parts):
+        return result.of(op.Attention(*map(Traced.get, parts), *additive))
+    # The operator can also read each head from where the projections left it.
+    joined = [(*part.shape[:2], count(part.shape[2:])) for part in unsplit]
+    heads = query.shape[1]
+    output = op.Attention(*map(Traced.get, unsplit, joined), *additive, q_num_heads=heads, kv_num_heads=heads)
+    return Traced(output, joined[0], unsplit[0].shape, result.dtype).transpose(SPLIT_HEADS)
 
 
 def searchsorted(result: Result, ordered: Traced, wanted: Traced, right: bool = False) -> Traced:

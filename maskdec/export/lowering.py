@@ -9,7 +9,7 @@ from torch.fx.node import map_aggregate, map_arg
 
 from maskdec.export.graph import Value, Values, op
 from maskdec.export.operators import OPERATORS
-from maskdec.export.tensors import Result, Size, Traced, plain
+from maskdec.export.tensors import Result, Size, Traced, plain, size_value
 from modeling_maskdec.errors import MaskDecError
 
 
@@ -45,6 +45,8 @@ class Lowering:
         args, kwargs = map_arg((node.args, node.kwargs), self.results.__getitem__)
         if name == "item":
             self._learn(example, args[0].get((1,)))
+        if name == "renamed":
+            self._learn(example[0].shape[-1], size_value(args[0].shape[-1]))
         if isinstance(example, torch.SymInt | int) and not isinstance(example, bool):
             return self._size(example)
         if not isinstance(example, torch.Tensor | list | tuple):

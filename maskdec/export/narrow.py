@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor
 
 from modeling_maskdec.bands import Both, Either, Pattern
@@ -10,7 +11,7 @@ from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.coordinates import Layout
 from modeling_maskdec.masker import Mask, Masker
 from modeling_maskdec.patterns import At, Global
-from modeling_maskdec.tiles import KeyIndex, tile_each_query
+from modeling_maskdec.tiles import KeyIndex, Tiles, Tiling, tile_each_query
 
 
 def takes_long_inputs(config: MaskDecConfig) -> bool:
@@ -36,7 +37,20 @@ class TiledMasker(Masker):
         query = query.map(lambda table: table.expand(key.table.shape[0], -1, -1))
         cover = narrow_cover(self.pattern)
         assert cover is not None
-        return self.sparse(query, key, tile_each_query(KeyIndex(key).runs(cover, query)))
+        (tiles,), slots = tile_each_query(KeyIndex(key).runs(cover, query))
+        return self.sparse(query, key, Tiling([Tiles(tiles.queries, *renamed(tiles.keys, tiles.used))], slots))
+
+
+@torch.library.custom_op("maskdec::renamed", mutates_args=())
+def renamed(keys: Tensor, used: Tensor) -> tuple[Tensor, Tensor]:
+    """The same tensors. To the tracer their last length is a sum of unknowns, on which it would spend a minute."""
+    return keys.clone(), used.clone()
+
+
+@renamed.register_fake
+def _with_one_unknown(keys: Tensor, used: Tensor) -> tuple[Tensor, Tensor]:
+    shape = (*keys.shape[:-1], torch.library.get_ctx().new_dynamic_size(min=2))
+    return keys.new_empty(shape), used.new_empty(shape)
 
 
 def tiled(masker: Masker) -> Masker:

@@ -10,7 +10,7 @@ import torch
 
 from maskdec.export import kernels
 from maskdec.export.graph import Value, op
-from maskdec.export.tensors import Result, Traced, count, shape_value, size_value
+from maskdec.export.tensors import Result, Shape, Traced, count, shape_value, size_value, without_leading_ones
 
 END = 2**63 - 1
 
@@ -24,13 +24,35 @@ def elementwise(operator: str, result: Result, *operands: Any, dtype: torch.dtyp
 
 
 def _broadcast(operator: str, result: Result, operands: list[Traced]) -> Traced:
-    """Operands of one shape meet in the shape that one of them is stored in."""
-    large = [operand for operand in operands if operand.value.constant is None or count(operand.shape) != 1]
-    if any(operand.shape != result.shape for operand in large):
-        return result.of(getattr(op, operator)(*(operand.get() for operand in operands)))
-    stored = min((operand.stored for operand in large), key=lambda shape: (len(shape) == 0, len(shape)))
-    inputs = [operand.get(stored if operand in large else ()) for operand in operands]
-    return result.of(getattr(op, operator)(*inputs), stored)
+    """The operands meet in whichever shape takes the fewest reshapes, and then has the fewest axes."""
+    rank = len(result.shape)
+    full = [(1,) * (rank - len(operand.shape)) + operand.shape for operand in operands]
+    axes = [axis for axis in range(rank) if result.shape[axis] != 1]
+    choices = [(result.shape, full), (_pick(result.shape, axes), [_pick(shape, axes) for shape in full])]
+    if all(shape == result.shape or count(shape) == 1 for shape in full):
+        for stored in (operand.stored for operand in operands if count(operand.shape) == count(result.shape)):
+            choices.append((stored, [() if count(shape) == 1 else stored for shape in full]))
+
+    def fitted(shapes: list[Shape]) -> list[Shape]:
+        pairs = zip(operands, map(without_leading_ones, shapes), strict=True)
+        return [one.stored if _serves(one, shape) else shape for one, shape in pairs]
+
+    def cost(shapes: list[Shape]) -> tuple[int, int]:
+        reshaped = [one.value.depth for one, shape in zip(operands, shapes, strict=True) if shape != one.stored]
+        return sum(reshaped), max(map(len, shapes))  # one outside the loops is as good as free
+
+    stored, shapes = min(((stored, fitted(shapes)) for stored, shapes in choices), key=lambda choice: cost(choice[1]))
+    stored = without_leading_ones(stored)
+    stored = (1,) * (max(map(len, shapes)) - len(stored)) + stored
+    return result.of(getattr(op, operator)(*map(Traced.get, operands, shapes)), stored)
+
+
+def _serves(operand: Traced, shape: Shape) -> bool:
+    return operand.value.depth > 0 and without_leading_ones(operand.stored) == shape
+
+
+def _pick(shape: Shape, axes: list[int]) -> Shape:
+    return tuple(shape[axis] for axis in axes)
 
 
 def compare(operator: str, result: Result, left: Traced, right: Any) -> Traced:
@@ -63,8 +85,7 @@ def arange(result: Result, stop: Any, **_options: Any) -> Traced:
 def transpose(result: Result, tensor: Traced, first: int, second: int) -> Traced:
     order = list(range(len(result.shape)))
     order[first], order[second] = order[second], order[first]
-    moved = [axis for axis in order if tensor.shape[axis] != 1]
-    return tensor.viewed(result.shape) if moved == sorted(moved) else result.of(op.Transpose(tensor.get(), perm=order))
+    return tensor.transpose(order)
 
 
 def select(result: Result, tensor: Traced, axis: int, index: int) -> Traced:
@@ -171,6 +192,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "sum": partial(reduce, "ReduceSum"),
     **dict.fromkeys(("max", "any"), partial(reduce, "ReduceMax")),
     "sort": sort,
+    "renamed": lambda result, *tensors: [tensor.viewed(result.shape) for tensor in tensors],
     "searchsorted": kernels.searchsorted,
     "linear": kernels.linear,
     "layer_norm": kernels.layer_norm,

@@ -1,6 +1,7 @@
 """A traced tensor in the graph. Reshaping waits until an operator needs it, since most reshapes undo each other."""
 
 import functools
+import itertools
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -29,6 +30,7 @@ class Traced:
     shape: Shape  # the shape that the model sees, with the same elements in the same order
     dtype: torch.dtype
     stacked: tuple[int, Sequence["Traced"]] | None = None  # the axis and the parts, if it is a stack
+    transposed: tuple[list[int], "Traced"] | None = None  # the order of axes and the original, if it is a transpose
 
     @classmethod
     def of(cls, given: Any, dtype: torch.dtype | None = None) -> "Traced":
@@ -43,7 +45,7 @@ class Traced:
         return cls(op.Cast(given.value, to=TYPES[dtype]), given.stored, given.shape, dtype)
 
     def viewed(self, shape: Shape) -> "Traced":
-        return self if shape == self.shape else replace(self, shape=shape, stacked=None)
+        return self if shape == self.shape else replace(self, shape=shape, stacked=None, transposed=None)
 
     def get(self, shape: Shape | None = None) -> Value:
         """The value, in the model's shape or in another."""
@@ -56,6 +58,14 @@ class Traced:
             shape = tuple(size if isinstance(size, int) else -1 for size in shape)
         return op.Reshape(self.value, shape_value(shape), allowzero=int(-1 not in shape))
 
+    def transpose(self, order: list[int]) -> "Traced":
+        if self.transposed and self.transposed[0] == order:  # two axes, swapped back
+            return self.transposed[1]
+        shape, moved = tuple(self.shape[axis] for axis in order), [axis for axis in order if self.shape[axis] != 1]
+        if moved == sorted(moved):
+            return self.viewed(shape)
+        return Traced(op.Transpose(self.get(), perm=order), shape, shape, self.dtype, transposed=(order, self))
+
     def rows(self) -> Value:
         """The value as a matrix."""
         return self.get(as_matrix(self.shape))
@@ -65,10 +75,15 @@ def as_matrix(shape: Shape) -> Shape:
     return count(shape[:-1]), shape[-1]
 
 
+def without_leading_ones(shape: Shape) -> Shape:
+    return tuple(itertools.dropwhile(lambda size: size == 1, shape))
+
+
 def count(shape: Shape) -> Any:
     return plain(math.prod(shape))
 
 
+@functools.lru_cache(4096)
 def plain(size: Any) -> Any:
     """One form for equal lengths, so that they compare equal."""
     size = sympy.expand(size)
