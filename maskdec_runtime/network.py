@@ -51,6 +51,7 @@ class Network:
 def _open(graph: Path, threads: int) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
+    options.log_severity_level = 4  # it warns of rewrites that it decided against, and prints errors that it raises
     options.enable_mem_pattern = False  # it plans memory for each new shape, and every step has one
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or idle threads keep their cores busy
     try:

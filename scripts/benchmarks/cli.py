@@ -17,8 +17,8 @@ from benchmarks.runner import Runner
 from benchmarks.sections import SECTIONS, Options
 from benchmarks.tables import to_markdown
 
-LIBRARIES = "maskdec", "torch", "transformers", "x-transformers", "ctranslate2"
-OPTIONAL_SYSTEMS = {"x-transformers": "x-transformers", "CTranslate2": "ctranslate2"}
+LIBRARIES = "maskdec", "torch", "transformers", "x-transformers", "ctranslate2", "onnxruntime"
+OPTIONAL_SYSTEMS = {"x-transformers": "x-transformers", "CTranslate2": "ctranslate2", "export": "onnxruntime"}
 
 
 def main() -> None:
@@ -53,7 +53,9 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=5, metavar="N", help="turns for each system (default: 5; learn has one)")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), metavar="N", help="default: one a core")
     add("--systems", nargs="+", metavar="NAME", help="only these columns, beside the first of each table")
-    add("--model", type=Path, default=Path("runs/long-addition"), metavar="DIR", help="for long (default: %(default)s)")
+    add("--model", type=Path, default=Path("runs/long-addition"), metavar="DIR", help="for long and deploy")
+    add("--words-model", type=Path, metavar="DIR", help="for words, which is left out without it")
+    add("--word-list", type=Path, metavar="FILE", help="for words: each line starts with a word")
     add("--json", type=Path, metavar="FILE", help="also write every round's time there")
     add("--quick", action="store_true", help="check that it runs: each table's first row, and 100 steps of learn")
     return parser
@@ -78,10 +80,16 @@ def _plan(arguments: argparse.Namespace, scratch: Path, installed: dict[str, str
         raise ValueError("--rounds and --threads must be at least 1")
     if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
         raise ValueError(f"--json must name a file in an existing folder, not {arguments.json}")
-    if "long" in names and not (arguments.model / "config.json").is_file():
-        raise ValueError(f"long needs a model: run `maskdec train long-addition --output {arguments.model}`")
+    if {"long", "deploy"} & set(names) and not (arguments.model / "config.json").is_file():
+        raise ValueError(f"long sums need a model: run `maskdec train long-addition --output {arguments.model}`")
+    if not (arguments.words_model and arguments.word_list and arguments.word_list.is_file()):
+        if "words" in arguments.sections or arguments.words_model or arguments.word_list:
+            raise ValueError("words needs --words-model, and a file as --word-list")
+        names = [name for name in names if name != "words"]
 
-    options = Options(arguments.threads, arguments.model, scratch, arguments.quick)
+    options = Options(
+        arguments.threads, arguments.model, scratch, arguments.quick, arguments.words_model, arguments.word_list
+    )
     sections = {name: SECTIONS[name](options) for name in names}
     known = _systems(sections)
     wanted = {system.lower() for system in arguments.systems or known}

@@ -25,6 +25,8 @@ class Options(NamedTuple):
     model: Path
     scratch: Path
     quick: bool
+    words_model: Path | None
+    word_list: Path | None
 
 
 def generate(options: Options) -> list[Table]:
@@ -35,6 +37,71 @@ def generate(options: Options) -> list[Table]:
         cases.append(Case(f"{size}, {batch}", jobs | {"CTranslate2": _ctranslate2(workload, options)}))
     title = f"Greedy generation of {TARGET_LENGTH} tokens from {SOURCE_LENGTH}, fp32"
     return [Table(title, "Width, layers, batch", cases)]
+
+
+def export(options: Options) -> list[Table]:
+    def exported(workload: Workload, int8: bool) -> Job:
+        folder = options.scratch / f"export-{workload.size.width}-{int8}"
+        arguments = {"workload": workload, "folder": folder, "threads": options.threads, "int8": int8}
+        return Job("exported:greedy", arguments, beforehand="exporting:untrained")
+
+    exact, quantised, limits = [], [], []
+    for size, batch in product(SIZES, (1, 256)):
+        label, workload = f"{size}, {batch}", Workload(size, batch, SOURCE_LENGTH, TARGET_LENGTH)
+        jobs = {"export": exported(workload, False), "CTranslate2": _ctranslate2(workload, options)}
+        jobs["CTranslate2-MKL"] = _ctranslate2(workload, options, mkl=True)
+        exact.append(Case(label, jobs | _for_each({"generate": "MaskDec"}, "generation:greedy", workload=workload)))
+        jobs = {"export": exported(workload, True), "CTranslate2": _ctranslate2(workload, options, compute_type="int8")}
+        quantised.append(Case(label, jobs))
+        limits.append(Case(label, {"limit": Job("arithmetic:limit", {"workload": workload})}))
+    title, heading = f"Greedy generation of {TARGET_LENGTH} tokens from {SOURCE_LENGTH}", "Width, layers, batch"
+    return [
+        Table(f"{title}, fp32", heading, exact),
+        Table(f"{title}, int8", heading, quantised),
+        Table("The arithmetic alone, at the speed of a large fp32 matrix product", heading, limits, self_timed=True),
+    ]
+
+
+def deploy(options: Options) -> list[Table]:
+    where = {"model": options.model, "folder": options.scratch / "export-sums"}
+    predict = ["-c", "import maskdec_cli, sys; maskdec_cli.main(sys.argv[1:])", "predict"]
+    commands = {
+        "predict.py": [str(where["folder"] / "predict.py")],
+        "predict-export": [*predict, str(where["folder"])],
+        "predict-torch": [*predict, str(options.model)],
+    }
+    starts = {
+        name: Job("commands:cold_start", where | {"command": command}, beforehand="exporting:trained")
+        for name, command in commands.items()
+    }
+    sums: list[Case] = []
+    for label, problem in _long_sums().items():
+        jobs = {
+            "export": Job("exported:long_sum", where | problem | {"threads": options.threads}, "exporting:trained"),
+            "generate": Job("long_sums:plain", problem | {"folder": options.model}),
+        }
+        sums.append(Case(label, jobs, sums[-1].label if sums else None))
+    return [
+        Table("From a cold start to the first answer", "Input", [Case("1+100", starts)], turn_seconds=0),
+        Table("One long sum, checked", "Digits", sums),
+    ]
+
+
+def words(options: Options) -> list[Table]:
+    assert options.word_list is not None
+    lines = options.word_list.read_text(encoding="utf-8-sig").splitlines()
+    listed, cases = list(dict.fromkeys(line.split()[0] for line in lines if line.strip())), []
+    for chosen, one_by_one in (listed, False), (listed[:: -(-len(listed) // 100)], True):
+        arguments = {"model": options.words_model, "words": chosen, "one_by_one": one_by_one}
+        jobs = {
+            name: Job(
+                "commands:word_list", arguments | {"folder": options.scratch / name, "int8": int8}, "exporting:trained"
+            )
+            for name, int8 in {"export": False, "export-int8": True}.items()
+        }
+        jobs["torch"] = Job("commands:word_list", arguments | {"folder": options.words_model})
+        cases.append(Case(f"{len(chosen):,} {'one by one' if one_by_one else 'at once'}", jobs))
+    return [Table(f"The words of {options.word_list.name}, from text to text", "Words", cases)]
 
 
 def train(_options: Options) -> list[Table]:
@@ -71,19 +138,15 @@ def masks(_options: Options) -> list[Table]:
 
 def long(options: Options) -> list[Table]:
     size = Size.of(json.loads((options.model / "config.json").read_bytes()))
-    sys.set_int_max_str_digits(0)
     cases: list[Case] = []
-    for digits in 1_000, 10_000, 100_000:
-        random = Random(digits)
-        left, right = (random.randrange(10 ** (digits - 1), 10**digits) for _ in range(2))
-        problem, answer = f"{left}+{right}", str(left + right)
-        arguments = {"folder": options.model, "problem": problem, "answer": answer}
+    for label, one in _long_sums().items():
+        arguments, problem, answer = one | {"folder": options.model}, one["problem"], one["answer"]
         jobs = {"maskdec": Job("long_sums:plain", arguments)}
         if not cases:
             jobs["stepwise"] = Job("long_sums:stepwise", arguments)
             jobs["stock-loop"] = Job("long_sums:stock_loop", arguments)
             jobs["CTranslate2"] = _ctranslate2(Workload(size, 1, len(problem), len(answer) + 1), options)
-        cases.append(Case(f"{digits:,}", jobs, cases[-1].label if cases else None))
+        cases.append(Case(label, jobs, cases[-1].label if cases else None))
     title = "One long sum, checked; CTranslate2 writes as many tokens with an untrained model of the same size"
     return [Table(title, "Digits", cases)]
 
@@ -109,15 +172,25 @@ def sparse(_options: Options) -> list[Table]:
     ]
 
 
+def _long_sums() -> dict[str, dict[str, str]]:
+    sys.set_int_max_str_digits(0)
+    sums = {}
+    for digits in 1_000, 10_000, 100_000:
+        random = Random(digits)
+        left, right = (random.randrange(10 ** (digits - 1), 10**digits) for _ in range(2))
+        sums[f"{digits:,}"] = {"problem": f"{left}+{right}", "answer": str(left + right)}
+    return sums
+
+
 def _for_each(systems: dict[str, str], build: str, **arguments: object) -> dict[str, Job]:
     return {name: Job(build, {"kind": kind, **arguments}) for name, kind in systems.items()}
 
 
-def _ctranslate2(workload: Workload, options: Options) -> Job:
+def _ctranslate2(workload: Workload, options: Options, **settings: object) -> Job:
     arguments = {"workload": workload, "folder": options.scratch / "ctranslate2", "threads": options.threads}
-    return Job("translator:greedy", arguments, beforehand="conversion:convert_bart")
+    return Job("translator:greedy", arguments | settings, beforehand="conversion:convert_bart")
 
 
 SECTIONS: dict[str, Callable[[Options], list[Table]]] = {
-    section.__name__: section for section in (generate, train, learn, masks, long, sparse)
+    section.__name__: section for section in (generate, export, deploy, words, train, learn, masks, long, sparse)
 }

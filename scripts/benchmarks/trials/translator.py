@@ -1,5 +1,6 @@
 """Greedy generation by CTranslate2, in a process without torch, with the threads that suit the case best."""
 
+import os
 import sys
 from pathlib import Path
 from random import Random
@@ -19,18 +20,20 @@ class Threading(NamedTuple):
     max_batch_size: int
 
 
-def greedy(workload: Workload, folder: Path, threads: int) -> Trial:
+def greedy(workload: Workload, folder: Path, threads: int, compute_type: str = "float32", mkl: bool = False) -> Trial:
+    if mkl:  # it is read once in a process; unasked, CTranslate2 uses MKL only on Intel's processors
+        os.environ["CT2_USE_MKL"] = "1"
     # All cores on one batch; or one core a part, with parts as large as can be or small enough for its cache.
     share = -(-workload.batch // threads)
     candidates = {Threading(1, threads, workload.batch)}
-    candidates |= {Threading(min(threads, workload.batch), 1, rows) for rows in (share, min(share, 32))}
-    best = min(sorted(candidates), key=lambda threading: _best_time(_trial(workload, folder, threading)))
-    return _trial(workload, folder, best)
+    candidates |= {Threading(min(threads, workload.batch), 1, rows) for rows in (share, min(share, 64), min(share, 32))}
+    best = min(sorted(candidates), key=lambda threading: _best_time(_trial(workload, folder, compute_type, threading)))
+    return _trial(workload, folder, compute_type, best)
 
 
-def _trial(workload: Workload, folder: Path, threading: Threading) -> Trial:
+def _trial(workload: Workload, folder: Path, compute_type: str, threading: Threading) -> Trial:
     inter, intra, rows = threading
-    translator = Translator(str(folder), compute_type="float32", inter_threads=inter, intra_threads=intra)
+    translator = Translator(str(folder), compute_type=compute_type, inter_threads=inter, intra_threads=intra)
     random = Random(0)
     sources = [random.choices("0123456789", k=workload.source_length) for _ in range(workload.batch)]
 
