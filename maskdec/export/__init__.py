@@ -2,12 +2,13 @@
 
 import json
 import shutil
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
-from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 try:
     import onnx
@@ -20,7 +21,7 @@ from maskdec.export.greedy import Greedy
 from maskdec.export.tracing import plain_copy
 from maskdec_runtime.folder import FORMAT_VERSION, GRAPH, SETTINGS, is_export
 from maskdec_runtime.predictor import Predictor
-from modeling_maskdec.generation_maskdec import TRAINER_MAX_LENGTH
+from modeling_maskdec.generation_maskdec import TRAINER_MAX_LENGTH, beyond_greedy
 
 TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json"
 FILES = GRAPH, SCRIPT, PACKAGE, *TOKENIZER_FILES, SETTINGS
@@ -36,7 +37,8 @@ def export_model(
 ) -> Report:
     """The graph is checked on `texts`, or on samples, before `folder` is touched. An earlier export is replaced."""
     folder = Path(folder)
-    check_destination(folder)
+    _check_destination(folder)
+    _warn_of_other_decoding(model)
     model = plain_copy(model)
     folder.parent.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(prefix=".export-", dir=folder if folder.exists() else folder.parent) as scratch:
@@ -58,9 +60,17 @@ def export_model(
     return Report(len(texts), changed)
 
 
-def check_destination(folder: Path) -> None:
-    if folder.exists() and not is_export(folder) and (folder.is_file() or any(folder.iterdir())):
+def _check_destination(folder: Path) -> None:
+    is_ours = is_export(folder) and (folder / PACKAGE).is_dir()
+    if folder.exists() and not is_ours and (folder.is_file() or any(folder.iterdir())):
         raise MaskDecError(f"{folder} is there already, and is no export. Name a new or an empty folder.")
+
+
+def _warn_of_other_decoding(model: Any) -> None:
+    stored = {name: value for name, value in model.generation_config.to_diff_dict().items() if name[0] != "_"}
+    if names := beyond_greedy(stored) + ["min_new_tokens"] * bool(stored.get("min_new_tokens")):
+        message = f"An export decodes greedily, and leaves out the model's stored {', '.join(names)}."
+        warnings.warn(message, MaskDecWarning, stacklevel=3)
 
 
 def _write_settings(model: Any, tokenizer: Any, folder: Path, int8: bool) -> None:

@@ -1,7 +1,7 @@
 """Store the fixtures of a release: `python tests/released/store.py FOLDER [RUNS]`, run with that release's code.
 
 Each recipe gives a small model with its logits and answers. One that is trained already may be given as RUNS/RECIPE.
-One run is stopped half way, and also run to its end.
+One model is exported. One run is stopped half way, and also run to its end.
 """
 
 import json
@@ -17,6 +17,7 @@ from unittest import mock
 import torch
 from safetensors.torch import save_file
 
+from maskdec.export import export_model
 from maskdec.loading import load_model
 from maskdec.training import load_recipe, train
 from maskdec.training.learner import Learner
@@ -81,5 +82,9 @@ if __name__ == "__main__":
         Path("words.tsv").write_text("".join(f"{word}\t{phones(word)}\n" for word in WORDS), encoding="utf-8")
         for name, (overrides, sources) in MODELS.items():
             store_model(name, overrides, sources, release / name)
+        export_model(*load_model("words"), "exported-words")
+        shutil.copytree(
+            "exported-words", release / "exported-words", ignore=shutil.ignore_patterns("*.py", "maskdec_*")
+        )
         store_stopped_run(release / "stopped-run")
         shutil.copy("words.tsv", release)
