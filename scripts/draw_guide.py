@@ -1,10 +1,13 @@
-"""Draw the pictures of docs/masks.md, docs/patterns.md and docs/inspection.md.
+"""Draw the pictures of the pages on masks, patterns, inspection and lessons.
 
-The masks need no model. For the others, pass the output folder of `maskdec train long-addition` as --model.
+The masks need no model. Each of the other pictures is drawn if its option is given.
 """
 
 import argparse
+import contextlib
+import io
 import shutil
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,12 +33,14 @@ from maskdec.inspection import attention_report
 from maskdec.inspection.drawing import draw
 from maskdec.inspection.panels import Labels, Panel, mask_panels, weight_panels
 from maskdec.inspection.recording import record, token_names
+from maskdec.lessons import run_lesson
 from maskdec.loading import load_model
 
 SOURCE = [*"1+100", "<pad>", "<pad>"]
 TARGET = ["<bos>", *"101", "<eos>"]
 TOKENIZER = MaskDecTokenizer()
 PAD = TOKENIZER.pad_token_id
+WIDTH = 1120  # pixels of a screenshot
 LEAK: dict[str, Any] = {"facecolor": "#e0592a", "linewidth": 0}
 LOST: dict[str, Any] = {"fill": False, "edgecolor": "#e0592a", "linewidth": 1.4}
 
@@ -104,39 +109,62 @@ def cross_attention(folder: Path, text: str) -> Figure:
     return draw(panels, title, columns=2, note=note)
 
 
-def screenshot(folder: Path, text: str, path: Path) -> None:
+@contextlib.contextmanager
+def opened_report(folder: Path, text: str) -> Iterator[Any]:
     from playwright.sync_api import sync_playwright
 
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(viewport={"width": 1120, "height": 1200})
+        page = browser.new_page(viewport={"width": WIDTH, "height": 1200})
         page.set_content(attention_report(*load_model(folder), text))
         # With room below, so that the tip of a cell in the last row covers no other.
-        page.set_viewport_size({"width": 1120, "height": page.evaluate("document.documentElement.scrollHeight") + 90})
+        page.set_viewport_size({"width": WIDTH, "height": page.evaluate("document.documentElement.scrollHeight") + 90})
+        yield page
+
+
+def whole_report(folder: Path, text: str) -> bytes:
+    with opened_report(folder, text) as page:
         page.get_by_label("layer 0, head 1").click()
         page.locator("#attention .numbers text").last.hover(force=True)
-        page.screenshot(path=path)
+        return page.screenshot()
+
+
+def working(folder: Path, text: str) -> bytes:
+    """The top of the report, with a step of the second row pointed at."""
+    with opened_report(folder, text) as page:
+        page.locator("#written ol").nth(1).locator("li").nth(1).hover()
+        page.locator("#tip").evaluate("tip => tip.hidden = true")  # it would cover the working
+        masks = page.locator("section").first.bounding_box()
+        return page.screenshot(clip={"x": 0, "y": 0, "width": WIDTH, "height": masks["y"] + masks["height"] + 12})
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", bbox_inches="tight")
+    return buffer.getvalue()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--model", type=Path, help="a model trained with the recipe long-addition")
+    parser.add_argument("--multiplier", type=Path, help="a model trained with the recipe long-multiplication")
+    parser.add_argument("--lesson", action="store_true", help="train the lesson no-causal, and draw its curves")
     parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "docs" / "images")
     args = parser.parse_args()
     args.output.mkdir(parents=True, exist_ok=True)
 
-    figures = {"three-masks": three_masks(), "patterns": patterns(), "mistakes": mistakes()}
+    pictures = {"three-masks": png(three_masks()), "patterns": png(patterns()), "mistakes": png(mistakes())}
     if args.model:
-        figures["place-attention"] = cross_attention(args.model, "5867+4395")
-    for name, figure in figures.items():
-        figure.savefig(args.output / f"{name}.png", bbox_inches="tight")
-    if args.model:
-        screenshot(args.model, "5867+4395", args.output / "report.png")
-    for name in [*figures, *["report"] * bool(args.model)]:  # a palette makes the files a third of the size
-        path = args.output / f"{name}.png"
-        Image.open(path).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
-            path, optimize=True
-        )
+        pictures["place-attention"] = png(cross_attention(args.model, "5867+4395"))
+        pictures["report"] = whole_report(args.model, "5867+4395")
+    if args.multiplier:
+        pictures["working"] = working(args.multiplier, "347*86")
+    if args.lesson:
+        pictures["lesson"] = png(run_lesson("no-causal").plot())
+    for name, picture in pictures.items():
+        path, colours = args.output / f"{name}.png", Image.open(io.BytesIO(picture)).convert("RGB")
+        # A palette makes the files a third of the size.
+        colours.quantize(method=Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(path, optimize=True)
         print(path)
 
 

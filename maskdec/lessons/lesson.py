@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from maskdec.lessons.mistakes import MISTAKES
-from maskdec.lessons.student import LONG_PADDING, Student, lesson_recipe, train_student
+from maskdec.lessons.student import LONG_PADDING, Student, course_of, train_student
 from modeling_maskdec.errors import MaskDecError
 
 if TYPE_CHECKING:
@@ -134,13 +134,13 @@ def run_lesson(mistake: str, *, steps: int = STEPS, seed: int = 0) -> Lesson:
     if mistake not in MISTAKES:
         raise MaskDecError(f"there is no lesson {mistake!r}; the mistakes are {', '.join(MISTAKES)}")
     right = copy.deepcopy(_right_student(steps, seed))
-    return Lesson(mistake, right, train_student(lesson_recipe(steps, seed), mistake))
+    return Lesson(mistake, right, train_student(course_of(steps, seed), mistake))
 
 
 @functools.lru_cache(maxsize=1)
 def _right_student(steps: int, seed: int) -> Student:
     """The same in every lesson, so a second one takes half the time."""
-    return train_student(lesson_recipe(steps, seed), None)
+    return train_student(course_of(steps, seed), None)
 
 
 def _columns(rows: Sequence[Sequence[str]]) -> str:

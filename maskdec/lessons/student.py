@@ -1,6 +1,7 @@
 """Train one small classic model, with a mistake or without, and examine it."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from statistics import fmean
@@ -61,19 +62,31 @@ class Student:
     audit: AuditReport
 
 
-def lesson_recipe(steps: int, seed: int) -> Recipe:
-    return load_recipe("addition", SMALLER | {"training.steps": steps, "seed": seed})
+class Course(NamedTuple):
+    """What all students share. Its sums are drawn once."""
+
+    recipe: Recipe
+    problems: Sequence[Pair]
+    batch_at: Callable[[int], Examples]
+
+
+@functools.lru_cache(maxsize=1)
+def course_of(steps: int, seed: int) -> Course:
+    recipe = load_recipe("addition", SMALLER | {"training.steps": steps, "seed": seed})
+    problems = tuple(sorted(recipe.data.held_out("test"), key=lambda pair: len(pair.source)))
+    tokenizer = recipe.data.tokenizer(recipe.tokenizer.reverse)
+    batches = training_batches(recipe.data, tokenizer, recipe.training.batch_size, recipe.seed)
+    return Course(recipe, problems, functools.cache(batches.__getitem__))
 
 
 @torch.random.fork_rng(devices=[])
-def train_student(recipe: Recipe, mistake: str | None) -> Student:
+def train_student(course: Course, mistake: str | None) -> Student:
+    recipe, problems, batch_at = course
     model, tokenizer = new_model(recipe)
     if mistake:
         MISTAKES[mistake].plant(model.model)
     settings = recipe.training
-    problems = sorted(recipe.data.held_out("test"), key=lambda pair: len(pair.source))
     sources = [pair.source for pair in problems]
-    batches = training_batches(recipe.data, tokenizer, settings.batch_size, recipe.seed)
     learner = Learner(model, settings, recipe.seed, Processes(settings), recipe.data)
 
     def share_right(answers: list[str]) -> float:
@@ -83,7 +96,7 @@ def train_student(recipe: Recipe, mistake: str | None) -> Student:
     curve: list[Point] = []
     stops = {settings.steps * point // CURVE_POINTS for point in range(1, CURVE_POINTS + 1)}
     for step in trange(settings.steps, desc=mistake or "right masks", unit="step", leave=False, mininterval=1):
-        loss, gradient_norm = learner.compute_gradients(batches[step], step)
+        loss, gradient_norm = learner.compute_gradients(batch_at(step), step)
         learner.update(step, gradient_norm)
         losses.append(loss.item())
         if len(losses) in stops:

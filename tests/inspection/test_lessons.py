@@ -4,9 +4,10 @@ from dataclasses import replace
 
 import pytest
 import torch
+from auditing import one_check
 from support import PAD, tiny_model
 
-from maskdec import MaskDecError, MaskDecForConditionalGeneration, audit_model
+from maskdec import MaskDecError, MaskDecForConditionalGeneration
 from maskdec.lessons import MISTAKES, run_lesson
 from maskdec_cli import main
 
@@ -43,7 +44,7 @@ def test_what_a_mistake_lets_through_and_what_the_audit_calls_it(mistake, source
         (weights,) = output[f"{attention}_attentions"]
         assert torch.equal(weights > 0, keys.expand_as(weights))
     torch.testing.assert_close(model(SOURCE, decoder_input_ids=TARGET).logits, output.logits)
-    assert cause in audit_model(model).findings[0].cause
+    assert cause in one_check("padding" if mistake == "no-pad" else "future", model).findings[0].cause
 
 
 @pytest.mark.parametrize("mistake", MISTAKES)

@@ -6,7 +6,16 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).parents[2] / "docs"
-PAGES = ["masks.md", "patterns.md", "inspection.md", "audit.md", "audit-architectures.md", "model.md", "code.md"]
+PAGES = [
+    "masks.md",
+    "patterns.md",
+    "inspection.md",
+    "lessons.md",
+    "audit.md",
+    "audit-architectures.md",
+    "model.md",
+    "code.md",
+]
 EXAMPLE = re.compile(r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?", re.DOTALL)
 
 
