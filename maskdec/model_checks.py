@@ -39,7 +39,7 @@ def check_config_is_whole(stored: Mapping[str, Any]) -> None:
 
 def check_generation_settings(stored: Mapping[str, Any], config: MaskDecConfig) -> None:
     """transformers checks few of them, and fails on the others in the middle of `generate()`."""
-    token = Annotated[int, range(config.vocab_size)]  # type: ignore[valid-type]
+    token = Annotated[int, range(config.vocab_size)]
     for name, value in stored.items():
         names_tokens = name.endswith(("_token_id", "suppress_tokens"))
         kind = token if names_tokens else GENERATION_KINDS.get(name, Any)

@@ -45,7 +45,8 @@ def read_pairs(data: PairData, split: str | None = None, file_format: FileFormat
 
 def read_and_describe(data: PairData, split: str | None, file_format: FileFormat) -> Reading:
     pairs: list[Pair] = []
-    layouts, doubts, phones, probabilities = [], [], None, {}
+    probabilities: dict[tuple[str, str], float] = {}
+    layouts, doubts, phones = [], [], None
     with _naming(data):
         for part in _parts(data, split):
             prefix = f"{part.name}: " if isinstance(part, Path) and is_hub_id(data) else ""

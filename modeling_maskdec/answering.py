@@ -196,7 +196,8 @@ def alignment(tokenizer: Any, ids: list[int], source: str) -> list[tuple[str, li
 
 
 def _runs(tokenizer: Any, ids: list[int], source: str) -> list[tuple[str, list[str]]]:
-    letters, runs, run = next(iter(tokenizer.split_texts([source]))), [], []
+    letters, runs = next(iter(tokenizer.split_texts([source]))), []
+    run: list[str] = []
     for token in itertools.takewhile("<eos>".__ne__, tokenizer.convert_ids_to_tokens(ids)):
         if token == STEP:
             runs.append(run)

@@ -25,7 +25,7 @@ class Source(NamedTuple):
     states: Tensor  # [B, S, d_model]
     layout: Layout
     rotation: Rotation | None
-    index: KeyIndex | None = None
+    key_index: KeyIndex | None = None
     padded: bool = True  # False only if it is known to have no padding
     prompted: bool = False  # whether it may start with a learned prompt
 

@@ -259,7 +259,7 @@ class MaskDecDecoder(Stack):
         mask = self.masker.build(steps, keys, lambda: self.causal_mask(tokens, past, keys, padded), own, readable)
         cross_masker = self.cross_masker.seeing_prompts() if source.prompted else self.cross_masker
         cross_mask = cross_masker.build(
-            steps, source.layout, lambda: self.cross_mask(tokens, source), own_cross, readable, source.index
+            steps, source.layout, lambda: self.cross_mask(tokens, source), own_cross, readable, source.key_index
         )
         return Prepared(self.add_positions(hidden, steps), steps, self.rotation(steps), mask, cross_mask)
 

@@ -30,11 +30,11 @@ class Tiling(NamedTuple):
 
 
 class Run(NamedTuple):
-    """Each query's keys in one band: `count` of the sorted `keys`, from `start` on."""
+    """Each query's keys in one band: `length` of the sorted `keys`, from `start` on."""
 
     keys: Tensor  # [B, S] indices
     start: Tensor  # [B, T]
-    count: Tensor  # [B, T]
+    length: Tensor  # [B, T]
 
 
 class KeyIndex:
@@ -50,7 +50,7 @@ class KeyIndex:
             return self.runs(pattern.left, query) + self.runs(pattern.right, query)
         if isinstance(pattern, Both):  # either side holds them all
             sides = self.runs(pattern.left, query), self.runs(pattern.right, query)
-            return min(sides, key=lambda runs: sum(int(run.count.sum()) for run in runs))
+            return min(sides, key=lambda runs: sum(int(run.length.sum()) for run in runs))
         if pattern not in self.sorted:
             padding = self.layout["real"] == 0
             coordinates = [band.coordinate.masked_fill(padding, LOWEST) for band in pattern.bands(query, self.layout)]
@@ -66,7 +66,7 @@ class KeyIndex:
 
 def plan_tiles(runs: list[Run], largest_share: float) -> Tiling | None:
     """Tile the queries, unless they see more than `largest_share` of the keys on average."""
-    seen = torch.stack([run.count for run in runs]).sum(0)
+    seen = torch.stack([run.length for run in runs]).sum(0)
     typical = float(seen.float().mean())
     if typical > largest_share * runs[0].keys.shape[1]:
         return None
@@ -74,7 +74,7 @@ def plan_tiles(runs: list[Run], largest_share: float) -> Tiling | None:
         return tile_each_query(runs)
     size = min(max(int(typical), SMALLEST_TILE), LARGEST_TILE)
     # Queries that see the same keys share a tile, and the few that see far more than the rest get tiles of their own.
-    likeness = max(runs, key=lambda run: int(run.count.sum())).start
+    likeness = max(runs, key=lambda run: int(run.length.sum())).start
     wide = seen > 4 * typical + size
     groups, slots, taken = [], torch.empty_like(seen), 0
     for members in (~wide, wide):
@@ -101,7 +101,7 @@ def _tile_group(runs: list[Run], members: Tensor, order: Tensor, size: int) -> T
     filler = (0, -count % size)
     queries = functional.pad(order[:, :count], filler)
     is_member = functional.pad(members.gather(1, order[:, :count]), filler)
-    runs = [Run(run.keys, run.start.gather(1, queries), run.count.gather(1, queries) * is_member) for run in runs]
+    runs = [Run(run.keys, run.start.gather(1, queries), run.length.gather(1, queries) * is_member) for run in runs]
     listed = _list_keys(runs).unflatten(1, (-1, size)).flatten(2)
     keys = _once_each(listed, unused).sort().values
     keys = keys[..., : max(int((keys != unused).sum(-1).max()), 1)]
@@ -112,10 +112,10 @@ def _list_keys(runs: list[Run]) -> Tensor:
     """Each query's keys, [B, T, K], filled up with the index past the last key."""
     lists, unused = [], runs[0].keys.shape[1]
     for run in runs:
-        steps = torch.arange(run.count.max().clamp(min=1).item(), device=run.count.device)
+        steps = torch.arange(run.length.max().clamp(min=1).item(), device=run.length.device)
         ranks = (run.start[..., None] + steps).clamp(max=unused - 1)
         keys = run.keys.gather(1, ranks.flatten(1)).view_as(ranks)
-        lists.append(keys.masked_fill(steps >= run.count[..., None], unused))
+        lists.append(keys.masked_fill(steps >= run.length[..., None], unused))
     return torch.cat(lists, dim=-1)
 
 

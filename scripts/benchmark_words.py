@@ -81,16 +81,15 @@ class Benchmark:
 
     def phonetisaurus_row(self) -> list[str]:
         """With its own defaults: an 8-gram model of aligned letters and phones."""
-        model, guesses = self.runs / f"{self.name}-phonetisaurus.fst", []
+        model = self.runs / f"{self.name}-phonetisaurus.fst"
 
-        def run(command: str, *files: Path, words: str = "") -> None:
-            line = [sys.executable, "-m", "phonetisaurus", command, "--model", model, *files]
-            guesses[:] = subprocess.run(line, input=words, capture_output=True, text=True, check=True).stdout.split(
-                "\n"
-            )
+        def run(command: str, *files: Path, words: str = "") -> str:
+            line = [sys.executable, "-m", "phonetisaurus", command, "--model", str(model), *map(str, files)]
+            return subprocess.run(line, input=words, capture_output=True, text=True, check=True).stdout
 
         training = training_seconds(model, partial(run, "train", self.settings["data.train"]))
-        seconds = min(processor_seconds(partial(run, "predict", words="\n".join(self.words))) for _ in range(3))
+        predict = partial(run, "predict", words="\n".join(self.words))
+        guesses, seconds = predict().splitlines(), min(processor_seconds(predict) for _ in range(3))
         right = {word for word, _ in {tuple(guess.split(" ", 1)) for guess in guesses} & set(self.test)}
         costs = written_costs(training, model.stat().st_size, len(self.words) / seconds)
         return ["Phonetisaurus", f"{100 - 100 * len(right) / len(self.words):.1f}", *costs, ""]
@@ -146,8 +145,8 @@ def main() -> None:
     print("|---|---|--:|--:|--:|--:|--:|")
     for benchmark in benchmarks:
         seeds = args.seeds if benchmark.name in SMALL_SETS else 1
-        rows = [partial(benchmark.row, recipe, seeds) for recipe in args.recipes]
-        for row in [*rows, *[benchmark.phonetisaurus_row] * args.phonetisaurus]:
+        rows: list[Callable[[], list[str]]] = [partial(benchmark.row, recipe, seeds) for recipe in args.recipes]
+        for row in rows + [benchmark.phonetisaurus_row] * args.phonetisaurus:
             print(f"| `{benchmark.name}` | {' | '.join(row())} |", flush=True)
     for benchmark in benchmarks if args.corrections else ():
         print(benchmark.corrections(), flush=True)

@@ -116,7 +116,7 @@ def _to_graph(inputs: list[Any], outputs: list[Any], results: list[Value], depth
         elif (node := value.node) and value.depth == depth:
             attributes = node.attributes | ({"body": _body_graph(node.body)} if node.body else {})
             nodes[node.outputs[0]] = helper.make_node(
-                node.operator, map(local, node.inputs), node.outputs, **attributes
+                node.operator, list(map(local, node.inputs)), node.outputs, **attributes
             )
     return helper.make_graph(list(nodes.values()), f"depth {depth}", inputs, outputs, constants)
 

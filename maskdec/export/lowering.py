@@ -40,7 +40,7 @@ class Lowering:
         shape = self._shape(example)
         return Traced(value, shape, shape, example.dtype)
 
-    def _call(self, node: Node) -> Any:
+    def _call(self, node: Any) -> Any:
         example, name = node.meta.get("val"), getattr(node.target, "__name__", "").partition(".")[0]
         args, kwargs = map_arg((node.args, node.kwargs), self.results.__getitem__)
         if name == "item":
@@ -60,7 +60,7 @@ class Lowering:
         if name not in OPERATORS:
             raise MaskDecError(f"The model uses {node.target}, which the export cannot write as ONNX.")
         example = example if isinstance(example, torch.Tensor) else example[0]
-        args = map_aggregate(args, lambda arg: Traced.of(arg) if isinstance(arg, torch.Tensor) else arg)
+        args = map_aggregate(args, _as_traced)
         return self._known(OPERATORS[name](Result(self._shape(example), example.dtype, self.int8), *args, **kwargs))
 
     def _known(self, result: Any) -> Any:
@@ -79,3 +79,7 @@ class Lowering:
 
     def _shape(self, example: torch.Tensor) -> tuple[Any, ...]:
         return tuple(map(self._size, example.shape))
+
+
+def _as_traced(argument: Any) -> Any:
+    return Traced.of(argument) if isinstance(argument, torch.Tensor) else argument

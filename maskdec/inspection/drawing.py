@@ -139,7 +139,7 @@ def _label_counters(ax: Axes, panel: Panel, stride: int) -> None:
     bottom, right = len(panel.queries.tokens) - 0.5, len(panel.keys.tokens) - 0.5
 
     def write(text: str, place: tuple[float, float], inches: tuple[float, float], **style: Any) -> None:
-        style = _as_text(text) | {"color": FAINT, "fontsize": 7, "ha": "center", "va": "center"} | style
+        style = {**_as_text(text), "color": FAINT, "fontsize": 7, "ha": "center", "va": "center", **style}
         points = 72 * inches[0], 72 * inches[1]
         ax.annotate(text, place, points, textcoords="offset points", annotation_clip=False, **style)
 

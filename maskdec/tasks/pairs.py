@@ -35,7 +35,7 @@ class PairCorpus(FileFormat, Task):
     """Pairs from files, a `datasets` folder, the Hub or a `Dataset`. docs/pairs.md describes each field."""
 
     name = "pairs"
-    private = ("train", "validation", "test", "mix")
+    private: ClassVar[tuple[str, ...]] = ("train", "validation", "test", "mix")
     # The fields that a run takes over from the model that it starts from: from its tokenizer, or else its record.
     spelling: ClassVar[tuple[str, ...]] = ("source_separator", "target_separator", "feature_separator", "normalization")
 
