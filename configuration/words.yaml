@@ -5,8 +5,8 @@ model:
   d_model: auto
   ffn_dim: auto
   dropout: auto
-  encoder_layers: 2
-  decoder_layers: 1
+  encoder_layers: auto
+  decoder_layers: auto
   num_attention_heads: 4
   # The source is `<bos> letters <eos> tags`, and the decoder writes each letter's symbols and then <step>.
   counters:

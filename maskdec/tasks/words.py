@@ -21,9 +21,8 @@ from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 from modeling_maskdec.walking import stepped, with_steps
 
 LEAST_EXPLAINED = 0.35  # pronunciation and inflection have 0.65 or more, and the same pairs with answers reversed 0.2
-HIDDEN_OUTPUTS = 0.15
-HIDDEN_LETTERS = 0.05  # up to MANY_PAIRS; beyond, the share falls with the square root of their number
-MANY_PAIRS = 800
+HIDDEN_OUTPUTS = 0.15, 8000  # the share that training hides, and the number of pairs from which that share falls
+HIDDEN_LETTERS = 0.05, 800
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,7 +74,7 @@ class Words(PairCorpus):
         config, labels = model.config, with_steps(model, labels, input_ids)
         step, unknown = config.vocabulary.index(STEP), config.unk_token_id
         is_letter = ((input_ids == config.eos_token_id).cumsum(1) == 0) & (input_ids != config.bos_token_id)
-        hidden = is_letter & _chosen(input_ids, HIDDEN_LETTERS * math.sqrt(min(MANY_PAIRS / self.train_size, 1)))
+        hidden = is_letter & self._chosen(input_ids, *HIDDEN_LETTERS)
         if config.copies_unknown_letters:  # then only copied letters are hidden, and their copies with them
             at_head = 1 + (labels == step).cumsum(1)  # each label's letter, counted from <bos>
             is_copy = labels == input_ids.gather(1, at_head)
@@ -84,8 +83,11 @@ class Words(PairCorpus):
 
         fed = model.prepare_decoder_input_ids_from_labels(labels)
         is_output = (fed != step) & (fed != config.decoder_start_token_id)
-        fed = fed.masked_fill(is_output & _chosen(fed, HIDDEN_OUTPUTS), unknown)
+        fed = fed.masked_fill(is_output & self._chosen(fed, *HIDDEN_OUTPUTS), unknown)
         return input_ids.masked_fill(hidden, unknown), fed, labels
+
+    def _chosen(self, tokens: Tensor, share: float, many_pairs: int) -> Tensor:
+        return torch.rand(tokens.shape, device=tokens.device) < share * math.sqrt(min(many_pairs / self.train_size, 1))
 
     @cached_property
     def _aligner(self) -> Aligner | None:
@@ -112,7 +114,3 @@ class Words(PairCorpus):
     def _tokenizer(self, **settings: Any) -> MaskDecTokenizer:
         known = {"source_symbols": self.source_symbols if self.corrections else None}
         return super()._tokenizer(working=[STEP], framed=True, fold_case=True, **known | settings)
-
-
-def _chosen(tokens: Tensor, share: float) -> Tensor:
-    return torch.rand(tokens.shape, device=tokens.device) < share

@@ -163,7 +163,10 @@ def _built(values: dict[str, Any]) -> Recipe:
     chosen_steps = None if "training.steps" in sized else sections["training"]["steps"]
     for key in sized:
         section, name = key.split(".")
-        sections[section][name] = sized_for(data.train_size, chosen_steps, data.name)[key]
+        sizes = sized_for(data.train_size, chosen_steps, data.name)
+        if key not in sizes:
+            raise MaskDecError(f"{key} needs a number: only the words task can choose it, and this is {data.name}")
+        sections[section][name] = sizes[key]
     return Recipe(seed=seed, data=data, **{name: kinds[name](**settings) for name, settings in sections.items()})
 
 

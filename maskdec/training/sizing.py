@@ -1,4 +1,4 @@
-"""The values that `auto` stands for in a recipe. They were chosen on validation files of 800 to 8,000 pairs."""
+"""The values that `auto` stands for in a recipe. They were chosen on validation files of 800 to 100,000 pairs."""
 
 import math
 from typing import Any
@@ -48,13 +48,15 @@ def _sized_for_words(scale: float, steps: int | None) -> dict[str, Any]:
         return float(np.interp(scale, (-1, 0, 1, 2.1), values))
 
     width = 32 * round(at(96, 128, 128, 160) / 32)
-    steps = steps or 100 * round(2 ** at(*map(math.log2, (400, 800, 3000, 7000))) / 100)
+    steps = steps or 100 * round(2 ** at(*map(math.log2, (400, 800, 3000, 4500))) / 100)
     return {
         "model.d_model": width,
         "model.ffn_dim": 2 * width,
+        "model.encoder_layers": round(at(2, 2, 2, 4)),
+        "model.decoder_layers": round(at(1, 1, 1, 2)),
         "model.dropout": round(at(0.2, 0.2, 0.15, 0.05), 2),
         "training.steps": steps,
-        "training.batch_size": 16 * round(at(32, 32, 64, 128) / 16),
+        "training.batch_size": 16 * round(at(32, 32, 64, 256) / 16),
         "training.evaluate_every": max(steps // 4, 1),
         "training.weight_decay": round(at(0.5, 0.5, 0.25, 0.05), 2),
     }

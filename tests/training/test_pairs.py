@@ -154,6 +154,8 @@ def test_auto_follows_the_number_of_pairs_and_yields_to_a_value(tmp_path):
     assert (recipe.model.d_model, recipe.training.steps) == (24, sized_for(90)["training.steps"])
     small, large = sized_for(800), sized_for(80_000)
     assert [name for name in small if small[name] >= large[name]] == ["model.dropout"]
+    with pytest.raises(MaskDecError, match="weight_decay needs a number"):
+        load_recipe("pairs", {"data.train": file, "training.weight_decay": "auto"})
 
 
 def test_resuming_with_a_changed_file_is_refused(tmp_path):
