@@ -47,7 +47,7 @@ def _sized_for_words(scale: float, steps: int | None) -> dict[str, Any]:
         """Between the values for 80, 800, 8,000 and 100,000 pairs."""
         return float(np.interp(scale, (-1, 0, 1, 2.1), values))
 
-    width = 32 * round(at(96, 128, 128, 160) / 32)
+    width = 32 * round(at(96, 128, 128, 128) / 32)
     steps = steps or 100 * round(2 ** at(*map(math.log2, (400, 800, 3000, 4500))) / 100)
     return {
         "model.d_model": width,

@@ -21,7 +21,7 @@ TEXTS = [f"{left}+{left * 7}" for left in range(100)]
 
 @pytest.fixture(scope="module")
 def traced(tmp_path_factory):
-    """A saved model, and its step. Its random weights leave close calls, which int8 decides differently."""
+    """A saved model, and its step. Each digit has a near twin, so it makes close calls that int8 decides differently."""
     folder = tmp_path_factory.mktemp("model")
     model = tiny_model(positions="learned", learned_positions=8, d_model=64, encoder_layers=1, decoder_layers=1)
     model.generation_config.max_new_tokens = 12

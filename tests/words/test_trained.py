@@ -3,6 +3,7 @@
 import base64
 import json
 import re
+from itertools import product
 
 import numpy as np
 import pytest
@@ -31,6 +32,18 @@ def piped(model, tokenizer):
 def test_rules_learned_on_12_letters_hold_at_300(speaker):
     words = made_up_words(40, [300], seed=1)
     assert evaluate(*speaker, [(word, pronounce(word)) for word in words]).exact_match >= 0.95
+
+
+def test_five_words_joined_into_one_lose_no_symbols(speaker):
+    words = made_up_words(200, range(6, 13), seed=2)
+    compounds = ["".join(words[start : start + 5]) for start in range(0, len(words), 5)]
+    apart, joined = (evaluate(*speaker, [(text, pronounce(text)) for text in texts]) for texts in (words, compounds))
+    assert joined.symbol_error_rate <= apart.symbol_error_rate + 0.005
+
+
+def test_no_string_of_three_consonants_gets_an_empty_or_runaway_answer(speaker):
+    answers = answers_of(*speaker, list(map("".join, product("bchnstx", repeat=3))))
+    assert {len(answer.split()) for answer in answers} <= set(range(1, 7))  # `x` alone writes two
 
 
 def test_case_makes_no_difference(speaker, recwarn):
