@@ -4,6 +4,7 @@ import re
 from unittest import mock
 
 import pytest
+import torch
 from support import tiny_model
 
 from maskdec import MaskDecTokenizer
@@ -21,9 +22,14 @@ TEXTS = [f"{left}+{left * 7}" for left in range(100)]
 
 @pytest.fixture(scope="module")
 def traced(tmp_path_factory):
-    """A saved model, and its step. Each digit has a near twin, so it makes close calls that int8 decides differently."""
+    """A saved model, and its step. Each digit has a near twin, and int8 decides those close calls differently."""
     folder = tmp_path_factory.mktemp("model")
     model = tiny_model(positions="learned", learned_positions=8, d_model=64, encoder_layers=1, decoder_layers=1)
+    even, odd = (MaskDecTokenizer().convert_tokens_to_ids(list(digits)) for digits in ("02468", "13579"))
+    with torch.no_grad():
+        model.lm_head.weight[odd] = model.lm_head.weight[even] * (1 + torch.randn(5, 64) / 100)
+        model.lm_head.bias[even + odd] = 5
+        model.get_input_embeddings().weight[odd] = model.get_input_embeddings().weight[even]
     model.generation_config.max_new_tokens = 12
     model.save_pretrained(folder)
     MaskDecTokenizer().save_pretrained(folder)
@@ -53,8 +59,9 @@ def test_int8_replaces_an_export_by_a_smaller_one_and_counts_the_answers_that_ch
     inputs.write_text("\r\n".join(TEXTS), encoding="utf-8-sig")
     (folder / "notes.txt").write_text("mine")
     assert main(["export", str(model), str(folder), "--int8", "--check", str(inputs)]) == 0
-    changed = sum(one != other for one, other in zip(exact, Predictor(folder)(TEXTS), strict=True))
-    assert 0 < changed < len(TEXTS) / 2
+    both, twins = list(zip(exact, Predictor(folder)(TEXTS), strict=True)), str.maketrans("13579", "02468")
+    changed = sum(one != other for one, other in both)
+    assert changed > sum(one.translate(twins) != other.translate(twins) for one, other in both) < len(TEXTS) / 2
     assert re.search(f"100 inputs .*\nWith int8, {changed} of these answers change", capsys.readouterr().out)
     assert (folder / "model.onnx").stat().st_size < size / 2
     assert (folder / "notes.txt").read_text() == "mine"
