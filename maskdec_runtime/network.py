@@ -17,6 +17,7 @@ except ImportError as error:
 PART_ELEMENTS = 2**17  # source tokens times the width, few enough to stay in a core's own cache
 LEAST_ROWS = 16  # in a part, so that each weight that is fetched serves many
 SHARED_FROM_WIDTH = 192  # a narrower product is over before a second thread has started on it
+PLANNED_TO_LENGTH = 128  # memory is planned for each new shape, which pays only where a few shapes keep coming back
 
 Written = tuple[list[int], float]  # a row's tokens, and their log-probability
 
@@ -37,8 +38,10 @@ class Network:
         size = min(fitting, max(-(-len(rows) // self.threads), LEAST_ROWS // 4))
         parts = [rows[start : start + size] for start in range(0, len(rows), size)]
         if len(parts) == 1:
-            return self._run(self.session(self.threads if self.width >= SHARED_FROM_WIDTH else 1), max_new_tokens, rows)
-        results = self.pool.map(partial(self._run, self.session(1), max_new_tokens), parts)
+            threads = self.threads if self.width >= SHARED_FROM_WIDTH else 1
+            plans = len(rows) == 1 and len(rows[0]) + max_new_tokens <= PLANNED_TO_LENGTH
+            return self._run(self.session(threads, plans), max_new_tokens, rows)
+        results = self.pool.map(partial(self._run, self.session(1, False), max_new_tokens), parts)
         return [row for part in results for row in part]
 
     def _run(self, session: onnxruntime.InferenceSession, most: int, rows: list[list[int]]) -> list[Written]:
@@ -48,11 +51,11 @@ class Network:
         return list(zip(ids.tolist(), scores.tolist(), strict=True))
 
 
-def _open(graph: Path, threads: int) -> onnxruntime.InferenceSession:
+def _open(graph: Path, threads: int, plans_memory: bool) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 4  # it warns of rewrites that it decided against, and prints errors that it raises
-    options.enable_mem_pattern = False  # it plans memory for each new shape, and every step has one
+    options.enable_mem_pattern = plans_memory
     options.add_session_config_entry("session.force_spinning_stop", "1")  # or idle threads keep their cores busy
     try:
         return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
