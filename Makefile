@@ -23,6 +23,10 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# The checks in scripts/, which need downloads or a training run.
+check-%: install
+	VENV=$(VENV) bash scripts/check_$(subst -,_,$*).sh
+
 # For example: make benchmark ARGS="generate --rounds 9"
 benchmark: $(LONG_MODEL)/model.safetensors | install
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[benchmark]"

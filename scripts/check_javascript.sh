@@ -1,13 +1,8 @@
 #!/usr/bin/env bash
-# Export a stored model, and ask it 1+100 through ONNX Runtime's own npm package. Run `make install` first.
+# Export a stored model, and ask it 1+100 through ONNX Runtime's own npm package.
+# It needs node and npm. Run `make install` first.
 set -euo pipefail
 cd "$(dirname "$0")/.."
-
-if ! command -v node >/dev/null || ! command -v npm >/dev/null; then
-    as_root=$([ "$(id -u)" = 0 ] || echo sudo)
-    $as_root apt-get update -qq
-    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends nodejs npm
-fi
 
 scratch=$(mktemp -d)
 trap 'wait; rm -rf "$scratch"' EXIT
