@@ -2,10 +2,10 @@
 format_version: 2
 task: subtraction
 model:
-  d_model: 64
+  d_model: 96
   encoder_layers: 0
   decoder_layers: 1
-  num_attention_heads: 8
+  num_attention_heads: 12  # with 8, and a width of 64, one seed in three still made mistakes
   ffn_dim: 256
   positions: none
   counters:
@@ -27,8 +27,8 @@ data:
   max_digits: 8
   carry_share: 0.3
 training:
-  steps: 2500
-  batch_size: 64
+  steps: 3000
+  batch_size: 48
   sorted_batches: 4
   optimizer: muon
   muon_learning_rate: 0.01
