@@ -33,7 +33,7 @@ def small_model(recipe):
     """The recipe's masks and positions with random weights, and a function that gives rows of its data as a batch."""
     settings = yaml.safe_load(recipe.read_text(encoding="utf-8"))
     sizes = {"d_model": 16, "ffn_dim": 16, "num_attention_heads": 2, "decoder_layers": 1}
-    sizes["encoder_layers"] = min(settings["model"]["encoder_layers"], 1)
+    sizes["encoder_layers"] = 1 if settings["model"]["encoder_layers"] else 0
     overrides = {f"model.{name}": size for name, size in sizes.items()}
     if settings["training"]["steps"] == "auto":  # it follows a file of pairs
         overrides |= {"data.train": ROOT / "tests" / "released" / "v1" / "words.tsv", "data.target_separator": " "}
