@@ -18,7 +18,7 @@ async function answer(folder, text) {
     max_new_tokens: int64([2 * ids.length + 64], [1]),
   });
   const tokens = Array.from(output_ids.data, (id) => spelling[id]);
-  return inOrder(tokens.filter((token) => token !== "<eos>")).join("");
+  return inOrder(tokens.filter((token) => token !== "<eos>" && token !== "<pad>")).join("");
 }
 
 answer(...process.argv.slice(2)).then(console.log);
