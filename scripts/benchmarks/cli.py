@@ -53,7 +53,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=5, metavar="N", help="turns for each system (default: 5; learn has one)")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), metavar="N", help="default: one a core")
     add("--systems", nargs="+", metavar="NAME", help="only these columns, beside the first of each table")
-    add("--model", type=Path, default=Path("runs/long-addition"), metavar="DIR", help="for long and deploy")
+    add("--model", type=Path, default=Path("runs/long-addition"), metavar="DIR", help="for long, beams, deploy")
     add("--words-model", type=Path, metavar="DIR", help="for words, which is left out without it")
     add("--word-list", type=Path, metavar="FILE", help="for words: each line starts with a word")
     add("--json", type=Path, metavar="FILE", help="also write every round's time there")
@@ -80,7 +80,7 @@ def _plan(arguments: argparse.Namespace, scratch: Path, installed: dict[str, str
         raise ValueError("--rounds and --threads must be at least 1")
     if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
         raise ValueError(f"--json must name a file in an existing folder, not {arguments.json}")
-    if {"long", "deploy"} & set(names) and not (arguments.model / "config.json").is_file():
+    if {"long", "beams", "deploy"} & set(names) and not (arguments.model / "config.json").is_file():
         raise ValueError(f"long sums need a model: run `maskdec train long-addition --output {arguments.model}`")
     if not (arguments.words_model and arguments.word_list and arguments.word_list.is_file()):
         if "words" in arguments.sections or arguments.words_model or arguments.word_list:

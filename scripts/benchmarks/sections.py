@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable
 from itertools import product
+from operator import add, mul, sub
 from pathlib import Path
 from random import Random
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from benchmarks.cases import Case, Job, Size, Table, Workload
 
 SIZES = Size(64, 2, 2, heads=4, ffn=256), Size(256, 4, 4, heads=4, ffn=1024)
 SOURCE_LENGTH, TARGET_LENGTH = 41, 21
+LONG_PROBLEMS = {"+": (add, (1_000, 10_000, 100_000)), "-": (sub, (1_000, 10_000)), "*": (mul, (30, 100, 300))}
 
 # The classes in trials/models.py. To add a system, add a class there and a line here.
 TRAINERS = {"maskdec": "MaskDec", "BART": "Bart", "x-transformers": "XTransformers"}
@@ -75,7 +77,7 @@ def deploy(options: Options) -> list[Table]:
         for name, command in commands.items()
     }
     sums: list[Case] = []
-    for label, problem in _long_sums().items():
+    for label, problem in _long_problems("+").items():
         jobs = {
             "export": Job("exported:long_sum", where | problem | {"threads": options.threads}, "exporting:trained"),
             "generate": Job("long_sums:plain", problem | {"folder": options.model}),
@@ -137,18 +139,28 @@ def masks(_options: Options) -> list[Table]:
 
 
 def long(options: Options) -> list[Table]:
-    size = Size.of(json.loads((options.model / "config.json").read_bytes()))
+    config = json.loads((options.model / "config.json").read_bytes())
+    sign = min(config["trained_operands"] or "+")
     cases: list[Case] = []
-    for label, one in _long_sums().items():
+    for label, one in _long_problems(sign).items():
         arguments, problem, answer = one | {"folder": options.model}, one["problem"], one["answer"]
         jobs = {"maskdec": Job("long_sums:plain", arguments)}
         if not cases:
             jobs["stepwise"] = Job("long_sums:stepwise", arguments)
+        if not cases and sign == "+":  # these two allow for no working
             jobs["stock-loop"] = Job("long_sums:stock_loop", arguments)
-            jobs["CTranslate2"] = _ctranslate2(Workload(size, 1, len(problem), len(answer) + 1), options)
+            jobs["CTranslate2"] = _ctranslate2(Workload(Size.of(config), 1, len(problem), len(answer) + 1), options)
         cases.append(Case(label, jobs, cases[-1].label if cases else None))
-    title = "One long sum, checked; CTranslate2 writes as many tokens with an untrained model of the same size"
+    title = f"One long a{sign}b, checked; CTranslate2 writes as many tokens with an untrained model of the same size"
     return [Table(title, "Digits", cases)]
+
+
+def beams(options: Options) -> list[Table]:
+    cases: list[Case] = []
+    for label, one in _long_problems("+", (300, 3_000)).items():
+        jobs = {"maskdec": Job("long_sums:two_beams", one | {"folder": options.model})}
+        cases.append(Case(label, jobs, cases[-1].label if cases else None))
+    return [Table("One long sum with two beams, in transformers' loop", "Digits", cases)]
 
 
 def sparse(_options: Options) -> list[Table]:
@@ -172,14 +184,15 @@ def sparse(_options: Options) -> list[Table]:
     ]
 
 
-def _long_sums() -> dict[str, dict[str, str]]:
+def _long_problems(sign: str, lengths: tuple[int, ...] | None = None) -> dict[str, dict[str, str]]:
     sys.set_int_max_str_digits(0)
-    sums = {}
-    for digits in 1_000, 10_000, 100_000:
+    operation, usual_lengths = LONG_PROBLEMS[sign]
+    problems = {}
+    for digits in lengths or usual_lengths:
         random = Random(digits)
         left, right = (random.randrange(10 ** (digits - 1), 10**digits) for _ in range(2))
-        sums[f"{digits:,}"] = {"problem": f"{left}+{right}", "answer": str(left + right)}
-    return sums
+        problems[f"{digits:,}"] = {"problem": f"{left}{sign}{right}", "answer": str(operation(left, right))}
+    return problems
 
 
 def _for_each(systems: dict[str, str], build: str, **arguments: object) -> dict[str, Job]:
@@ -192,5 +205,5 @@ def _ctranslate2(workload: Workload, options: Options, **settings: object) -> Jo
 
 
 SECTIONS: dict[str, Callable[[Options], list[Table]]] = {
-    section.__name__: section for section in (generate, export, deploy, words, train, learn, masks, long, sparse)
+    section.__name__: section for section in (generate, export, deploy, words, train, learn, masks, long, beams, sparse)
 }

@@ -1,4 +1,4 @@
-"""One long sum by a trained model, three ways. Tokenising is not timed."""
+"""One long problem by a trained model, in each way of decoding. Tokenising is not timed."""
 
 import sys
 from collections.abc import Callable
@@ -33,13 +33,17 @@ def stock_loop(folder: Path, problem: str, answer: str) -> Trial:
     return _trial(folder, problem, answer, generate)
 
 
+def two_beams(folder: Path, problem: str, answer: str) -> Trial:
+    return _trial(folder, problem, answer, lambda model, inputs: model.generate(**inputs, num_beams=2))
+
+
 def _trial(folder: Path, problem: str, answer: str, generate: Callable[[Any, Any], Tensor]) -> Trial:
     model, tokenizer = load_model(folder)
     inputs = tokenizer([problem], return_tensors="pt")
 
     def check(generated: Tensor) -> Facts:
         given = tokenizer.batch_decode(generated, skip_special_tokens=True)
-        require(given == [answer], f"the model in {folder} got a sum of {len(answer):,} digits wrong")
+        require(given == [answer], f"the model in {folder} got an answer of {len(answer):,} digits wrong")
         return {}
 
     return Trial(lambda: generate(model, inputs), check)
