@@ -13,6 +13,7 @@ from benchmarks.cases import Case, Job, Size, Table, Workload
 
 SIZES = Size(64, 2, 2, heads=4, ffn=256), Size(256, 4, 4, heads=4, ffn=1024)
 SOURCE_LENGTH, TARGET_LENGTH = 41, 21
+# Not maskdec's OPERATIONS: every worker imports this file, and the peers' must stay free of torch.
 LONG_PROBLEMS = {"+": (add, (1_000, 10_000, 100_000)), "-": (sub, (1_000, 10_000)), "*": (mul, (30, 100, 300))}
 
 # The classes in trials/models.py. To add a system, add a class there and a line here.
