@@ -21,8 +21,8 @@ def main(argv: Sequence[str]) -> None:
     add_format_options(parser)
     args = parser.parse_args(argv)
 
-    from maskdec_data.file_format import FileFormat
-    from maskdec_data.pairs import read_and_describe
+    from maskdec_io.file_format import FileFormat
+    from maskdec_io.pairs import read_and_describe
 
     file_format = FileFormat(**format_options(args))
     pairs, layout, *_ = read_and_describe(args.file, args.split, file_format)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from maskdec_cli import command_parser
 from maskdec_cli.reading import add_format_options, format_options
-from maskdec_runtime.folder import is_export
+from maskdec_io.folder import is_export
 from modeling_maskdec.answering import Answerer
 
 if TYPE_CHECKING:
@@ -61,7 +61,7 @@ def _load(location: str) -> Answerer:
     from modeling_maskdec.pipeline_maskdec import model_answerer
 
     if is_export(location):
-        from maskdec_runtime.predictor import Predictor
+        from maskdec_io.predictor import Predictor
 
         predictor = Predictor(location)
         return predictor.unscored() if predictor.config.trained_temperature is None else predictor.answerer

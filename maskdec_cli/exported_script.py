@@ -13,7 +13,7 @@ from pathlib import Path
 from maskdec_cli.answer_lines import Faults, numbered, write_answers
 from maskdec_cli.console import exit_status, plain_output
 from maskdec_cli.input_lines import arriving_lines, typed_lines
-from maskdec_runtime.predictor import Predictor
+from maskdec_io.predictor import Predictor
 
 
 def main() -> int:

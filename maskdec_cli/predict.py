@@ -12,8 +12,8 @@ from maskdec_cli.answer_lines import Faults, Groups, numbered, write_answers
 from maskdec_cli.input_lines import arriving_lines, decoded, typed_lines
 from maskdec_cli.output_lines import lexicon_lines, write
 from maskdec_cli.reading import add_format_options, format_options
-from maskdec_data.lookup import read_lexicon
-from maskdec_runtime.folder import is_export
+from maskdec_io.folder import is_export
+from maskdec_io.lookup import read_lexicon
 from modeling_maskdec.answering import Answerer, split_sentence
 from modeling_maskdec.errors import MaskDecError
 
@@ -41,7 +41,7 @@ def main(argv: Sequence[str]) -> int:
 def load_answerer(location: str, **settings: Any) -> Answerer:
     """The settings are the pipeline's. torch is imported here, and nowhere else in this command."""
     if is_export(location):
-        from maskdec_runtime.predictor import export_answerer
+        from maskdec_io.predictor import export_answerer
 
         return export_answerer(location, **settings)
 

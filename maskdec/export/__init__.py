@@ -19,8 +19,8 @@ from maskdec.export.bundle import PACKAGE, SCRIPT, write_code
 from maskdec.export.comparison import in_batches, require_same, sample_texts
 from maskdec.export.greedy import Greedy
 from maskdec.export.tracing import plain_copy
-from maskdec_runtime.folder import FORMAT_VERSION, GRAPH, SETTINGS, is_export
-from maskdec_runtime.predictor import Predictor
+from maskdec_io.folder import FORMAT_VERSION, GRAPH, SETTINGS, is_export
+from maskdec_io.predictor import Predictor
 from modeling_maskdec.generation_maskdec import TRAINER_MAX_LENGTH, beyond_greedy
 
 TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json"

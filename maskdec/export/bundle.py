@@ -7,7 +7,7 @@ from pathlib import Path
 PACKAGE = "maskdec_exported"  # under their own names, the copies would hide an installed maskdec
 SCRIPT = "predict.py"
 # An import of one of our modules. Within modeling_maskdec, imports are relative already.
-IMPORT = re.compile(r"^from (maskdec_cli|maskdec_runtime|modeling_maskdec|)\.(\w+) import", re.MULTILINE)
+IMPORT = re.compile(r"^from (maskdec_cli|maskdec_io|modeling_maskdec|)\.(\w+) import", re.MULTILINE)
 
 
 def write_code(folder: Path) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 from maskdec.tasks import recorded_task
-from maskdec_runtime.network import Network
+from maskdec_io.network import Network
 from modeling_maskdec.answering import batches_by_length
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.input_checks import checked_text

@@ -18,7 +18,7 @@ from maskdec.data.pairs import FileFormat, Pair, split_names
 from maskdec.evaluation import count_unseen
 from maskdec.tasks.problems import parse_problem
 from maskdec.tasks.task import Task
-from maskdec_data.pairs import Reading, read_and_describe
+from maskdec_io.pairs import Reading, read_and_describe
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import named, quoted
 from modeling_maskdec.spelling import Normalization

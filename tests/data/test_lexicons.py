@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from maskdec.data.pairs import FileFormat
-from maskdec_data.pairs import read_and_describe
+from maskdec_io.pairs import read_and_describe
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 pytestmark = pytest.mark.filterwarnings("error::modeling_maskdec.errors.MaskDecWarning")

@@ -13,7 +13,7 @@ from maskdec.export.greedy import Greedy
 from maskdec.export.tracing import plain_copy
 from maskdec.loading import load_model
 from maskdec_cli import main
-from maskdec_runtime.predictor import Predictor
+from maskdec_io.predictor import Predictor
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.pipeline_maskdec import answer_texts
 

@@ -14,7 +14,7 @@ from transformers import pipeline
 from maskdec.export.bundle import write_code
 from maskdec.loading import load_model
 from maskdec_cli import main
-from maskdec_runtime.predictor import Predictor
+from maskdec_io.predictor import Predictor
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 MODEL, EXPORT = STORED / "words", STORED / "exported-words"

@@ -5,8 +5,8 @@ from pathlib import Path
 from random import Random
 
 from benchmarks.cases import Facts, Trial, Workload, require, require_tokens
-from maskdec_runtime.network import Written
-from maskdec_runtime.predictor import Predictor
+from maskdec_io.network import Written
+from maskdec_io.predictor import Predictor
 
 
 def greedy(workload: Workload, folder: Path, threads: int, **_unused: object) -> Trial:

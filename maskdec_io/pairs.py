@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
-from maskdec_data.columns import CHOOSE, choose_columns, column_label
-from maskdec_data.dataset_tables import dataset_table, hub_parts, hub_splits, is_hub_id, local_splits, pick_split
-from maskdec_data.file_format import FileFormat
-from maskdec_data.files import read_table
-from maskdec_data.headers import COMPARED_ROWS, without_later_headers
-from maskdec_data.rows import even_rows, filled_out_rows
-from maskdec_data.table import Table, Warn, is_filled, shown
+from maskdec_io.columns import CHOOSE, choose_columns, column_label
+from maskdec_io.dataset_tables import dataset_table, hub_parts, hub_splits, is_hub_id, local_splits, pick_split
+from maskdec_io.file_format import FileFormat
+from maskdec_io.files import read_table
+from maskdec_io.headers import COMPARED_ROWS, without_later_headers
+from maskdec_io.rows import even_rows, filled_out_rows
+from maskdec_io.table import Table, Warn, is_filled, shown
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 if TYPE_CHECKING:

@@ -5,11 +5,11 @@ import unicodedata
 from collections.abc import Iterator, Sequence
 from statistics import fmean
 
-from maskdec_data.file_format import FileFormat
-from maskdec_data.headers import MOST_TITLE_ROWS
-from maskdec_data.lines import first_lines
-from maskdec_data.names import is_header
-from maskdec_data.table import Row, Table, Warn, mostly, shown
+from maskdec_io.file_format import FileFormat
+from maskdec_io.headers import MOST_TITLE_ROWS
+from maskdec_io.lines import first_lines
+from maskdec_io.names import is_header
+from maskdec_io.table import Row, Table, Warn, mostly, shown
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.lexicon import NUMBER, parse_lexicon, without_comment
 

@@ -5,11 +5,11 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from maskdec_data.file_format import FileFormat
-from maskdec_data.headers import split_header
-from maskdec_data.lines import filled_lines, first_lines, title_hint
-from maskdec_data.names import folded, is_header
-from maskdec_data.table import Row, Table, Warn, mostly, shown
+from maskdec_io.file_format import FileFormat
+from maskdec_io.headers import split_header
+from maskdec_io.lines import filled_lines, first_lines, title_hint
+from maskdec_io.names import folded, is_header
+from maskdec_io.table import Row, Table, Warn, mostly, shown
 from modeling_maskdec.errors import MaskDecError
 
 # Numbers stay as they were typed. An object is a tuple of its items, so that a key can be seen to come twice.

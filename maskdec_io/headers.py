@@ -4,9 +4,9 @@ import re
 import unicodedata
 from collections.abc import Iterator, Sequence
 
-from maskdec_data.file_format import FileFormat
-from maskdec_data.names import OTHER_NAMES, USUAL_SOURCES, USUAL_TARGETS, folded, is_header, positions
-from maskdec_data.table import Row, Table, Warn, is_filled, shown
+from maskdec_io.file_format import FileFormat
+from maskdec_io.names import OTHER_NAMES, USUAL_SOURCES, USUAL_TARGETS, folded, is_header, positions
+from maskdec_io.table import Row, Table, Warn, is_filled, shown
 from modeling_maskdec.errors import MaskDecError
 
 WORD = re.compile(r"[^\W\d_]{3}[\w .()/-]{0,30}")  # three letters, and not much more

@@ -2,15 +2,15 @@
 
 from pathlib import Path
 
-from maskdec_data.dataset_tables import parquet_table
-from maskdec_data.delimited import delimited_table, find_delimiter, take_declared_delimiter
-from maskdec_data.file_format import FileFormat
-from maskdec_data.headers import split_header
-from maskdec_data.json_files import json_table, looks_like_json
-from maskdec_data.lexicons import lexicon_table, looks_like_lexicon
-from maskdec_data.lines import filled_lines, read_lines
-from maskdec_data.suffixes import JSON_SUFFIXES, UNREAD_SUFFIXES, format_suffix
-from maskdec_data.table import Table, Warn
+from maskdec_io.dataset_tables import parquet_table
+from maskdec_io.delimited import delimited_table, find_delimiter, take_declared_delimiter
+from maskdec_io.file_format import FileFormat
+from maskdec_io.headers import split_header
+from maskdec_io.json_files import json_table, looks_like_json
+from maskdec_io.lexicons import lexicon_table, looks_like_lexicon
+from maskdec_io.lines import filled_lines, read_lines
+from maskdec_io.suffixes import JSON_SUFFIXES, UNREAD_SUFFIXES, format_suffix
+from maskdec_io.table import Table, Warn
 from modeling_maskdec.errors import MaskDecError
 
 

@@ -4,9 +4,9 @@ import csv
 import re
 from collections.abc import Iterator, Sequence
 
-from maskdec_data.lines import filled_lines, first_lines, title_hint
-from maskdec_data.names import is_header
-from maskdec_data.table import Row, Table, Warn, shown
+from maskdec_io.lines import filled_lines, first_lines, title_hint
+from maskdec_io.names import is_header
+from maskdec_io.table import Row, Table, Warn, shown
 from modeling_maskdec.errors import MaskDecError
 
 QUOTED_CELL = re.compile(r'"(?:[^"]|"")*+"')

@@ -5,8 +5,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from maskdec_runtime.folder import GRAPH, read_folder
-from maskdec_runtime.network import Network
+from maskdec_io.folder import GRAPH, read_folder
+from maskdec_io.network import Network
 from modeling_maskdec.answering import Answer, Answerer, Output
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.input_checks import answer_limit

@@ -3,9 +3,9 @@
 from pathlib import Path
 from typing import Any
 
-from maskdec_data.file_format import FileFormat
-from maskdec_data.pairs import read_and_describe
-from maskdec_data.suffixes import TABLE_SUFFIXES, format_suffix
+from maskdec_io.file_format import FileFormat
+from maskdec_io.pairs import read_and_describe
+from maskdec_io.suffixes import TABLE_SUFFIXES, format_suffix
 from modeling_maskdec.lexicon import Entry, Lexicon
 
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Sequence
 
-from maskdec_data.file_format import FileFormat
-from maskdec_data.names import (
+from maskdec_io.file_format import FileFormat
+from maskdec_io.names import (
     ROW_NUMBER_NAMES,
     SOURCE_NAMES,
     TARGET_NAMES,
@@ -12,7 +12,7 @@ from maskdec_data.names import (
     folded,
     positions,
 )
-from maskdec_data.table import Row, Table, Warn, is_filled, shown
+from maskdec_io.table import Row, Table, Warn, is_filled, shown
 from modeling_maskdec.errors import MaskDecError
 
 CHOOSE = "--data.source_column and --data.target_column"

@@ -9,8 +9,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from maskdec_data.suffixes import DATA_SUFFIXES, TEXT_SUFFIXES, format_suffix
-from maskdec_data.table import Table
+from maskdec_io.suffixes import DATA_SUFFIXES, TEXT_SUFFIXES, format_suffix
+from maskdec_io.table import Table
 from modeling_maskdec.errors import MaskDecError
 
 DEFAULT_SPLIT = "test"

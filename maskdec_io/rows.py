@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 
-from maskdec_data.table import Row, Table, is_filled, shown
+from maskdec_io.table import Row, Table, is_filled, shown
 from modeling_maskdec.errors import MaskDecError
 
 
