@@ -13,7 +13,7 @@ from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundE
 from transformers import GenerationConfig
 from transformers.utils import logging
 
-from maskdec.hub_errors import explain
+from maskdec.hub.errors import explain
 from maskdec.model_checks import check_config_is_whole, check_direction, check_generation_settings, check_weights
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError

@@ -15,6 +15,6 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--private", action="store_true", help="create a private repository, and refuse a public one")
     args = parser.parse_args(argv)
 
-    from maskdec.hub import push_model
+    from maskdec.hub.upload import push_model
 
     print(push_model(args.model, args.repo_id, private=args.private))

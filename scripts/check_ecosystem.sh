@@ -24,7 +24,7 @@ version() {
 
 # The oldest release that a model's card promises to work with.
 promised() {
-    sed -n "s/.*\`$1\` (\([0-9.]*\) or later).*/\1/p" maskdec/model_card.md.jinja | grep .
+    sed -n "s/.*\`$1\` (\([0-9.]*\) or later).*/\1/p" maskdec/hub/card.md.jinja | grep .
 }
 
 packages() {

@@ -17,8 +17,8 @@ from transformers import pipeline
 import maskdec_cli
 from maskdec import MaskDecError, MaskDecWarning
 from maskdec.data.pairs import read_pairs
+from maskdec.hub.card import describe_model, render_card
 from maskdec.loading import load_model
-from maskdec.model_card import describe_model, render_card
 from maskdec.training import load_recipe, train
 from maskdec.training.models import new_model
 from modeling_maskdec.answering import Answerer, Output, batches_by_length, split_sentence

@@ -10,7 +10,7 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from maskdec.model_files import is_model_file
+from maskdec.hub.files import is_model_file
 from maskdec.training.bias_spelling import in_new_spelling
 from maskdec.training.recipe import Recipe, dotted_fields, load_recipe, to_yaml
 from modeling_maskdec.errors import MaskDecError

@@ -66,7 +66,7 @@ def render_card(repo_id: str, facts: dict[str, Any]) -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"literal": _literal, "fenced": _fenced, "python": repr, "percent": percent}
     environment.filters["json"] = partial(json.dumps, ensure_ascii=False)
-    template = environment.from_string(files("maskdec").joinpath("model_card.md.jinja").read_text(encoding="utf-8"))
+    template = environment.from_string(files("maskdec.hub").joinpath("card.md.jinja").read_text(encoding="utf-8"))
     return template.render(facts, metadata=metadata.to_yaml(), repo_id=repo_id, name=name)
 
 

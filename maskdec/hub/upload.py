@@ -9,10 +9,10 @@ from huggingface_hub import CommitOperationAdd, CommitOperationDelete, HfApi, ge
 from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
-from maskdec.hub_errors import HOW_TO_LOG_IN, explain, retrying
+from maskdec.hub.card import describe_model, render_card
+from maskdec.hub.errors import HOW_TO_LOG_IN, explain, retrying
+from maskdec.hub.files import hides_a_model, is_model_file
 from maskdec.loading import load_model
-from maskdec.model_card import describe_model, render_card
-from maskdec.model_files import hides_a_model, is_model_file
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 
