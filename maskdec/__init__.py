@@ -15,7 +15,7 @@ from maskdec.inspection import (
     trace_model,
     view_mask,
 )
-from maskdec.tasks.operands import add_operand_warnings
+from maskdec.tasks.arithmetic.operands import add_operand_warnings
 from modeling_maskdec.bands import Pattern
 from modeling_maskdec.configuration_maskdec import COMPLETIONS, MaskDecConfig
 from modeling_maskdec.coordinates import Count, Layout

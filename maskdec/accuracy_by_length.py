@@ -7,7 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from maskdec.evaluation import Outcome, percent
-from maskdec.tasks.problems import OPERATIONS, parse_problem
+from maskdec.tasks.arithmetic.problems import OPERATIONS, parse_problem
 
 MOST_BANDS = 12  # of lengths along a side; more would not fit a terminal
 

@@ -13,7 +13,7 @@ from torch import Tensor
 from tqdm import tqdm
 
 from maskdec.tasks import Task, recorded_task, task_record
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.cases import Case
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.generation_maskdec import LIMITS, TOKEN_IDS, TRAINER_MAX_LENGTH, beyond_greedy

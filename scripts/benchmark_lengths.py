@@ -7,7 +7,7 @@ from typing import Any
 
 from maskdec.evaluation import percent
 from maskdec.loading import load_model
-from maskdec.tasks.problems import OPERATIONS, draw_number
+from maskdec.tasks.arithmetic.problems import OPERATIONS, draw_number
 
 BATCH_DIGITS = 20_000
 

@@ -11,7 +11,7 @@ import pytest
 
 import maskdec_cli
 from maskdec import MaskDecTokenizer
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec_cli import input_lines
 
 

@@ -9,7 +9,7 @@ from maskdec import MaskDecError, MaskDecTokenizer, MaskDecWarning, evaluation
 from maskdec.accuracy_by_length import length_tables, operand_lengths, save_heat_map
 from maskdec.evaluation import Outcome, calibration_error, evaluate, percent
 from maskdec.loading import load_model
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 
 
 @pytest.fixture(scope="module")

@@ -9,8 +9,8 @@ from transformers import AutoModel, AutoTokenizer
 from maskdec import Global, MaskDecError, MaskDecTokenizer, Place, Strided, Window
 from maskdec.loading import load_model
 from maskdec.proof import _batches, prove, prove_addition
-from maskdec.tasks.addition import ReceptiveField
-from maskdec.tasks.problems import OPERATIONS, parse_problem
+from maskdec.tasks.arithmetic.addition import ReceptiveField
+from maskdec.tasks.arithmetic.problems import OPERATIONS, parse_problem
 from maskdec.training import load_recipe
 from maskdec.training.models import new_model
 from maskdec_cli import main

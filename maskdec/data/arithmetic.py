@@ -1,5 +1,5 @@
 """The documented import path of the arithmetic task's corpus."""
 
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 
 __all__ = ["ArithmeticCorpus"]

@@ -6,7 +6,7 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.task import Task
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
@@ -16,7 +16,7 @@ __all__ = ["Task", "recorded_task", "task_named", "task_record"]
 
 @cache
 def all_tasks() -> dict[str, type[Task]]:
-    modules = [import_module(f"{__name__}.{module.name}") for module in pkgutil.iter_modules(__path__)]
+    modules = [import_module(module.name) for module in pkgutil.walk_packages(__path__, f"{__name__}.")]
     classes = [value for module in modules for value in vars(module).values() if isinstance(value, type)]
     return {kind.name: kind for kind in classes if issubclass(kind, Task) and "name" in vars(kind)}
 

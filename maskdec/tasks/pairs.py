@@ -16,7 +16,7 @@ from zlib import crc32
 
 from maskdec.data.pairs import FileFormat, Pair, split_names
 from maskdec.evaluation import count_unseen
-from maskdec.tasks.problems import parse_problem
+from maskdec.tasks.arithmetic.problems import parse_problem
 from maskdec.tasks.task import Task
 from maskdec_io.pairs import Reading, read_and_describe
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning

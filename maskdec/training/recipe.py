@@ -15,7 +15,7 @@ import yaml
 from jsonargparse import ArgumentError, ArgumentParser
 
 from maskdec.tasks import Task, all_tasks, task_named
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.pairs import PairCorpus
 from maskdec.training.inheriting import SavedModel
 from maskdec.training.recipe_files import FORMAT_VERSION, SECTIONS, dotted, recipe_values

@@ -8,7 +8,7 @@ import datasets
 import pytest
 
 from maskdec.data.pairs import Pair, read_pairs
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 

@@ -11,7 +11,7 @@ from training.runs import TINY
 from maskdec import MaskDecConfig, MaskDecError, MaskDecForConditionalGeneration
 from maskdec.loading import load_model
 from maskdec.tasks import recorded_task, task_record
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.pairs import PairCorpus
 from maskdec.training import load_recipe, train
 from maskdec.training.batches import training_batches

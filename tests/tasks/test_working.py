@@ -11,9 +11,9 @@ from transformers import pipeline
 
 from maskdec import MaskDecError
 from maskdec.loading import load_model
-from maskdec.tasks.multiplication import LongMultiplication
-from maskdec.tasks.problems import OPERATIONS
-from maskdec.tasks.subtraction import LongSubtraction
+from maskdec.tasks.arithmetic.multiplication import LongMultiplication
+from maskdec.tasks.arithmetic.problems import OPERATIONS
+from maskdec.tasks.arithmetic.subtraction import LongSubtraction
 
 numbers = st.sampled_from(["0123456789", "09", "1"]).flatmap(lambda digits: st.text(digits, min_size=1)).map(int)
 TASKS = {task.operators: (task, task.tokenizer(reverse=True)) for task in (LongSubtraction(), LongMultiplication())}

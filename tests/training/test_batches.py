@@ -6,7 +6,7 @@ import torch
 from maskdec import MaskDecTokenizer
 from maskdec.data.pairs import Pair
 from maskdec.tasks import Task
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.training.batches import BLOCK_ROWS, Examples, training_batches
 
 TOKENIZER = MaskDecTokenizer()

@@ -5,8 +5,8 @@ import torch
 from words.languages import made_up_words, pronounce
 
 from maskdec import MaskDecError, MaskDecWarning
-from maskdec.alignment import Aligner
-from maskdec.tasks.words import Words
+from maskdec.tasks.words.alignment import Aligner
+from maskdec.tasks.words.corpus import Words
 from modeling_maskdec.walking import RunScores, best_run_ends, paths
 
 

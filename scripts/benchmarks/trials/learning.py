@@ -11,7 +11,7 @@ from transformers import get_scheduler
 from benchmarks.cases import Facts, Size, Trial
 from benchmarks.trials.models import PAD, System, build
 from maskdec import MaskDecTokenizer
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.training.batches import IGNORED, Examples, training_batches
 from maskdec.training.learner import make_optimizers
 from maskdec.training.recipe import load_recipe

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from itertools import product, zip_longest
 from random import Random
 
+from maskdec.tasks.arithmetic.worked import WorkedArithmetic
 from maskdec.tasks.cases import Case, Cases, require_masks
-from maskdec.tasks.worked import WorkedArithmetic
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.spelling import DIGITS
 

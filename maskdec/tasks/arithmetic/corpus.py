@@ -10,9 +10,17 @@ from typing import TYPE_CHECKING, Any, Self
 from zlib import crc32
 
 from maskdec.data.pairs import Pair, read_pairs
-from maskdec.tasks.addition import addition_cases
+from maskdec.tasks.arithmetic.addition import addition_cases
+from maskdec.tasks.arithmetic.problems import (
+    OPERATIONS,
+    Problem,
+    digits,
+    draw_below,
+    draw_chain,
+    draw_number,
+    parse_problem,
+)
 from maskdec.tasks.cases import Cases
-from maskdec.tasks.problems import OPERATIONS, Problem, digits, draw_below, draw_chain, draw_number, parse_problem
 from maskdec.tasks.task import Task
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning

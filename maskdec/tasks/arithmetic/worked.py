@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import ClassVar
 
 from maskdec.data.pairs import Pair
-from maskdec.tasks.arithmetic import ArithmeticCorpus
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 

@@ -11,9 +11,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from maskdec.alignment import Aligner
 from maskdec.data.pairs import Pair
 from maskdec.tasks.pairs import PairCorpus
+from maskdec.tasks.words.alignment import Aligner
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import quoted
 from modeling_maskdec.spelling import STEP, TAGS_START

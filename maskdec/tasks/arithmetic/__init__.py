@@ -1,0 +1,1 @@
+"""Sums, differences and products: their corpus, their working and the cases of their proofs."""
