@@ -18,7 +18,7 @@ from maskdec.inspection import (
 from maskdec.tasks.arithmetic.operands import add_operand_warnings
 from modeling_maskdec.bands import Pattern
 from modeling_maskdec.configuration_maskdec import COMPLETIONS, MaskDecConfig
-from modeling_maskdec.coordinates import Count, Layout
+from modeling_maskdec.counters import Count, Layout
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.masks import create_causal_mask, create_cross_mask, create_pad_mask
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration, MaskDecModel

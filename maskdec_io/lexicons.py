@@ -11,7 +11,7 @@ from maskdec_io.lines import first_lines
 from maskdec_io.names import is_header
 from maskdec_io.table import Row, Table, Warn, mostly, shown
 from modeling_maskdec.errors import MaskDecError
-from modeling_maskdec.lexicon import NUMBER, parse_lexicon, without_comment
+from modeling_maskdec.words import NUMBER, parse_lexicon, without_comment
 
 # A word and what follows it, with none of the marks of CSV or equations. A word can start with one: `,COMMA`.
 ENTRY = re.compile(r'\S[^\s,;=|]*\s[^,;=]*[^,;="]')

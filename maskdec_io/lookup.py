@@ -6,7 +6,7 @@ from typing import Any
 from maskdec_io.file_format import FileFormat
 from maskdec_io.pairs import read_and_describe
 from maskdec_io.suffixes import TABLE_SUFFIXES, format_suffix
-from modeling_maskdec.lexicon import Entry, Lexicon
+from modeling_maskdec.words import Entry, Lexicon
 
 
 def read_lexicon(path: str, **options: Any) -> Lexicon:

@@ -10,7 +10,7 @@ from maskdec_io.network import Network
 from modeling_maskdec.answering import Answer, Answerer, Output
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.input_checks import answer_limit
-from modeling_maskdec.lexicon import Lexicon
+from modeling_maskdec.words import Lexicon
 
 
 class Predictor:

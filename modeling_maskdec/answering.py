@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 from .errors import MaskDecError, MaskDecWarning
 from .input_checks import checked_text, quoted, unfamiliarity
-from .lexicon import Lexicon
 from .spelling import STEP, TAGS_START
+from .words import Lexicon
 
 BATCH_SIZE = 256
 # Long sources go in smaller batches. Every beam counts, and so does padding.

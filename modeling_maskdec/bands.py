@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import torch
 from torch import Tensor
 
-from .coordinates import Layout
+from .counters import Layout
 from .masks import to_additive
 
 FLEX_BLOCK = 128

@@ -10,9 +10,9 @@ from transformers import DynamicCache, DynamicLayer, EncoderDecoderCache, Static
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from .bands import Pattern
-from .coordinates import Layout
+from .counters import Layout
 from .positions import Rotation
-from .tiles import KeyIndex
+from .sparse import KeyIndex
 
 # Its name changed within the versions that we support.
 CACHE_FIELD = "cache" if "cache" in Seq2SeqLMOutput.__dataclass_fields__ else "past_key_values"

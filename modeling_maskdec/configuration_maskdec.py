@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from transformers import PreTrainedConfig
 
 from .bands import Pattern
-from .coordinates import BUILT_IN, Count
+from .counters import BUILT_IN, Count
 from .errors import MaskDecError
 from .input_checks import is_rule
 from .patterns import Segments, Strided, parse_counter, parse_pattern

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from .bands import Pattern, is_visible
-from .coordinates import Layout
+from .counters import Layout
 from .errors import MaskDecError
 from .patterns import Global
 from .positions import alibi
-from .tiles import KeyIndex, Tiling, plan_tiles
+from .sparse import KeyIndex, Tiling, plan_tiles
 
 # Tiles win from this many pairs a row, if a pattern allows at most this share of them (scripts/benchmark.py sparse).
 SPARSE_FROM_PAIRS = 256 * 256

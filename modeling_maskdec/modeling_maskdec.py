@@ -11,7 +11,7 @@ from transformers.modeling_outputs import Seq2SeqLMOutput, Seq2SeqModelOutput
 
 from .cache import DecodingState, Source, cache_field
 from .configuration_maskdec import MaskDecConfig
-from .coordinates import BUILT_IN, Layout
+from .counters import BUILT_IN, Layout
 from .errors import MaskDecError
 from .generation_maskdec import MaskDecGenerationMixin
 from .layers import Attention, CrossAttention

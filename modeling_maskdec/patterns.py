@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from .bands import Band, Coordinates, Pattern
-from .coordinates import ABSENT, Count, Tokens, as_tokens, is_among, token_ids
+from .counters import ABSENT, Count, Tokens, as_tokens, is_among, token_ids
 from .errors import MaskDecError
 
 MOST_PARTS = 128

@@ -11,7 +11,7 @@ from transformers import Pipeline
 
 from .answering import BATCH_SIZE, Answer, Answerer, Output, decode_output
 from .generation_maskdec import length_limit
-from .lexicon import Lexicon
+from .words import Lexicon
 
 SORTED_BATCHES = 16  # a stream is read this many batches ahead, to find sources of similar length
 SEARCH_DEFAULTS = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "length_penalty": None}

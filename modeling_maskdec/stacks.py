@@ -11,13 +11,13 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from .cache import DecodingState, Source, all_ids, cache_extent
 from .configuration_maskdec import MaskDecConfig
-from .coordinates import ABSENT, Layout
+from .counters import ABSENT, Layout
 from .errors import MaskDecError
 from .layers import DecoderLayer, EncoderLayer
 from .masker import PROMPT, Mask, Masker
 from .masks import create_causal_mask, create_cross_mask, create_pad_mask, fit_own_mask, split_mask
 from .positions import Rotation, sinusoids
-from .tiles import KeyIndex
+from .sparse import KeyIndex
 from .walking import allowed_tokens, at_head
 
 NEEDS_IDS = "This model's masks or positions depend on the source's tokens: pass input_ids too."

@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from .bands import any_of
-from .coordinates import Layout
+from .counters import Layout
 from .spelling import STEP
 
 IMPOSSIBLE = -1e9  # finite, which keeps gradients finite

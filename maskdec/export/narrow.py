@@ -8,10 +8,10 @@ from torch import Tensor
 
 from modeling_maskdec.bands import Both, Either, Pattern
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
-from modeling_maskdec.coordinates import Layout
+from modeling_maskdec.counters import Layout
 from modeling_maskdec.masker import Mask, Masker
 from modeling_maskdec.patterns import At, Global
-from modeling_maskdec.tiles import KeyIndex, Tiles, Tiling, tile_each_query
+from modeling_maskdec.sparse import KeyIndex, Tiles, Tiling, tile_each_query
 
 
 def takes_long_inputs(config: MaskDecConfig) -> bool:

@@ -10,7 +10,7 @@ from torch.export import Dim, ExportedProgram
 from maskdec.export.narrow import takes_long_inputs, tiled
 from modeling_maskdec.attention import fast_attention
 from modeling_maskdec.cache import DecodingState, Source, still_needed
-from modeling_maskdec.coordinates import BUILT_IN, Layout
+from modeling_maskdec.counters import BUILT_IN, Layout
 from modeling_maskdec.layers import Attention
 from modeling_maskdec.stacks import MaskDecEncoderOutput
 

@@ -7,7 +7,7 @@ import torch
 
 from maskdec.inspection.tables import Counters
 from modeling_maskdec.bands import Pattern
-from modeling_maskdec.coordinates import ABSENT, Count, Layout
+from modeling_maskdec.counters import ABSENT, Count, Layout
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.patterns import parse_counter, parse_pattern
 from modeling_maskdec.spelling import DEFAULT_VOCABULARY

@@ -9,7 +9,7 @@ from torch import Tensor
 from maskdec.inspection.counters import Definitions, Rules, counters_of
 from maskdec.inspection.tables import Axis, Counters
 from modeling_maskdec.bands import Pattern
-from modeling_maskdec.coordinates import Layout
+from modeling_maskdec.counters import Layout
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.masks import to_boolean
 

@@ -18,7 +18,7 @@ from maskdec.inspection.tables import Axis
 from modeling_maskdec.answering import decode_output
 from modeling_maskdec.attention import AttentionSteps
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
-from modeling_maskdec.coordinates import Layout, token_ids
+from modeling_maskdec.counters import Layout, token_ids
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import answer_limit, checked_text, quoted, unfamiliarity, working_rows
 

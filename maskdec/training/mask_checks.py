@@ -16,7 +16,7 @@ from maskdec.tasks import Task
 from maskdec.training.batches import IGNORED, Examples
 from modeling_maskdec.bands import is_visible
 from modeling_maskdec.configuration_maskdec import PATTERN_FIELDS, MaskDecConfig
-from modeling_maskdec.coordinates import Layout
+from modeling_maskdec.counters import Layout
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import quoted
 from modeling_maskdec.masker import Masker

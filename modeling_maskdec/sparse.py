@@ -11,7 +11,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from .bands import Both, Either, Pattern
-from .coordinates import Layout
+from .counters import Layout
 
 FEW_KEYS = 8  # with no more keys than this, each query is a tile of its own
 SMALLEST_TILE, LARGEST_TILE = 16, 128
