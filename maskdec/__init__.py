@@ -22,12 +22,14 @@ from modeling_maskdec.counters import Count, Layout
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.masks import create_causal_mask, create_cross_mask, create_pad_mask
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration, MaskDecModel
-from modeling_maskdec.patterns import At, Global, Place, Segments, Strided, Window
+from modeling_maskdec.patterns import At, Causal, Chunked, Global, Place, Prefix, Segments, Strided, When, Window
 from modeling_maskdec.pipeline_maskdec import MaskDecPipeline
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 __all__ = [
     "At",
+    "Causal",
+    "Chunked",
     "Count",
     "Global",
     "Layout",
@@ -40,8 +42,10 @@ __all__ = [
     "MaskDecWarning",
     "Pattern",
     "Place",
+    "Prefix",
     "Segments",
     "Strided",
+    "When",
     "Window",
     "attention_report",
     "audit_model",

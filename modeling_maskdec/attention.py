@@ -29,7 +29,12 @@ class AttentionSteps(NamedTuple):
 
 
 def readable_attention(
-    query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None = None, bias: Tensor | None = None
+    query: Tensor,
+    key: Tensor,
+    value: Tensor,
+    mask: Tensor | None = None,
+    bias: Tensor | None = None,
+    null_key: bool = False,
 ) -> AttentionSteps:
     """Scale, mask, softmax, weighted sum. A forbidden weight is exactly 0, and a query with no key gives zeros."""
     wide = torch.promote_types(query.dtype, torch.float32)  # half precision overflows in the products
@@ -43,6 +48,8 @@ def readable_attention(
         masked_scores = torch.where(mask, scores, -torch.inf)
         blind = ~mask.any(-1, keepdim=True)  # softmax would divide these rows by zero
         weights = masked_scores.masked_fill(blind, 0).softmax(-1).masked_fill(blind, 0)
+    if null_key:
+        weights = functional.pad(masked_scores, (0, 1)).softmax(-1)[..., :-1]
     weights = weights.to(value.dtype)
     return AttentionSteps(query, key, value, mask, scores, masked_scores, weights, weights @ value)
 
@@ -56,6 +63,16 @@ def fast_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | Non
     if bias is not None:
         mask = (bias if mask is None else torch.where(mask, bias, -torch.inf)).to(query.dtype)
     return functional.scaled_dot_product_attention(query, key, value, mask)
+
+
+def with_null_key(kernel: Kernel) -> Kernel:
+    def run(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | None, bias: Tensor | None) -> Tensor:
+        mask = None if mask is None else torch.cat([mask, torch.ones_like(mask[..., :1])], dim=-1)
+        bias = None if bias is None else torch.cat([bias, torch.zeros_like(bias[..., :1])], dim=-1)
+        key, value = (torch.cat([part, torch.zeros_like(part[:, :, :1])], dim=2) for part in (key, value))
+        return kernel(query, key, value, mask, bias)
+
+    return run
 
 
 def attend(query: Tensor, key: Tensor, value: Tensor, mask: Mask, bias_table: Tensor | None, kernel: Kernel) -> Tensor:

@@ -53,6 +53,10 @@ class Pattern(ABC):
     def allows(self, query: Coordinates, key: Coordinates) -> Tensor:
         return any_of(band.holds() for band in self.bands(query, key))
 
+    def condition(self, query: Coordinates) -> Tensor | None:
+        """Which queries it holds for, if it says nothing about the keys."""
+        return None
+
     def still_sees(self, least: Coordinates, key: Coordinates) -> Tensor:
         """The keys that any query may see whose counters are at `least` these. A cache forgets the others."""
         return torch.ones_like(key["real"], dtype=torch.bool)
@@ -194,6 +198,13 @@ class Either(_Composite):
 class Both(_Composite):
     def join(self, left: Tensor, right: Tensor) -> Tensor:
         return left & right
+
+    def bands(self, query: Coordinates, key: Coordinates) -> list[Band]:
+        """A condition has no offsets of its own. It switches the other side's bands on and off."""
+        for one, other in (self.left, self.right), (self.right, self.left):
+            if (queries := one.condition(query)) is not None:
+                return [band.only_for(queries) for band in other.bands(query, key)]
+        return super().bands(query, key)
 
     def __repr__(self) -> str:
         return f"{_bracketed(self.left, Either)} & {_bracketed(self.right, _Composite)}"

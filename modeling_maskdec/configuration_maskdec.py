@@ -52,6 +52,7 @@ class MaskDecConfig(PreTrainedConfig):
     decoder_pattern: str | None = None
     cross_pattern: str | None = None
     segment_token_id: TokenId | None = None
+    null_key: bool = False
     offset_bias: bool = False
     encoder_bias: str | None = None
     decoder_bias: str | None = None

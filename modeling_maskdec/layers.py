@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from transformers import EncoderDecoderCache
 from transformers.modeling_layers import GradientCheckpointingLayer
 
-from .attention import AttentionSteps, Kernel, attend, fast_attention, readable_attention
+from .attention import AttentionSteps, Kernel, attend, fast_attention, readable_attention, with_null_key
 from .cache import source_states
 from .configuration_maskdec import MaskDecConfig
 from .masker import DenseMask, Mask, Masker
@@ -20,6 +20,7 @@ class Attention(nn.Module):
     def __init__(self, config: MaskDecConfig, masker: Masker, layer_index: int) -> None:
         super().__init__()
         self.heads, self.layer_index, self.bias_pattern = config.num_attention_heads, layer_index, masker.bias
+        self.null_key = config.null_key and masker.pattern is not None
         self.kernel: Kernel = fast_attention
         self.q_proj = nn.Linear(config.d_model, config.d_model, bias=False)
         self.k_proj = nn.Linear(config.d_model, config.d_model, bias=False)
@@ -42,8 +43,9 @@ class Attention(nn.Module):
         query = rotate(self.split_heads(self.q_proj(hidden)), rotation)
         steps = None
         if readable and isinstance(mask, DenseMask):
-            steps = readable_attention(query, key, value, mask.allowed, mask.bias(self.offset_bias))
-        output = attend(query, key, value, mask, self.offset_bias, self.kernel) if steps is None else steps.output
+            steps = readable_attention(query, key, value, mask.allowed, mask.bias(self.offset_bias), self.null_key)
+        kernel = with_null_key(self.kernel) if self.null_key else self.kernel
+        output = attend(query, key, value, mask, self.offset_bias, kernel) if steps is None else steps.output
         return self.out_proj(output.transpose(1, 2).flatten(2)), steps
 
 

@@ -49,6 +49,9 @@ class KeyIndex:
         if isinstance(pattern, Either):
             return self.runs(pattern.left, query) + self.runs(pattern.right, query)
         if isinstance(pattern, Both):  # either side holds them all
+            for one, other in (pattern.left, pattern.right), (pattern.right, pattern.left):
+                if (queries := one.condition(query)) is not None:
+                    return [run._replace(length=run.length * queries) for run in self.runs(other, query)]
             sides = self.runs(pattern.left, query), self.runs(pattern.right, query)
             return min(sides, key=lambda runs: sum(int(run.length.sum()) for run in runs))
         if pattern not in self.sorted:

@@ -6,13 +6,14 @@ import torch
 from hypothesis import strategies as st
 from support import PAD
 
-from maskdec import At, Count, Global, Place, Segments, Strided, Window
+from maskdec import At, Causal, Chunked, Count, Global, Place, Prefix, Segments, Strided, When, Window
 
 small = st.integers(0, 3)
 tables = st.lists(st.lists(st.integers(0, 2), min_size=1, max_size=3, unique=True), min_size=1, max_size=3)
 by_position = st.one_of(
     st.builds(Window, before=small, after=small),
     st.builds(Place, before=small, after=small),
+    st.one_of(st.just(Causal()), st.builds(Prefix, small), st.builds(Chunked, st.integers(1, 3), small)),
     st.builds(Strided, st.integers(1, 5)),
     st.builds(Global, first=st.integers(1, 2), sees_all=st.booleans()),
     st.builds(Segments, st.none() | tables),
@@ -25,8 +26,10 @@ counters = st.fixed_dictionaries({"row": forwards, "column": forwards, "rest": a
 
 
 def windows(queries, keys):
-    value = small | st.builds("{}{:+}".format, st.sampled_from(queries), st.integers(-2, 1))
-    targets = st.dictionaries(st.sampled_from(keys), value, min_size=1, max_size=2)
+    name = st.sampled_from(queries)
+    total = name | st.builds("{}{}{}".format, name, st.sampled_from("+-"), name) | name.map("2*{}".format)
+    value = small | st.builds("{}{:+}".format, total, st.integers(-2, 1))
+    targets = st.dictionaries(st.sampled_from(keys), value, min_size=1, max_size=3)
     return st.builds(lambda targets, **widths: At(**targets, **widths), targets, before=small, after=st.integers(0, 1))
 
 
@@ -34,7 +37,9 @@ def composed(queries, keys):
     def join(patterns):
         return st.builds(operator.and_, patterns, patterns) | st.builds(operator.or_, patterns, patterns)
 
-    return st.recursive(st.one_of(windows(queries, keys), by_position, by_token), join, max_leaves=4)
+    values = st.dictionaries(st.sampled_from(queries), small | st.just([0, 2]), min_size=1, max_size=2)
+    conditions = values.map(lambda values: When(**values))
+    return st.recursive(st.one_of(windows(queries, keys), by_position, by_token, conditions), join, max_leaves=4)
 
 
 OF_STEPS = ["row", "column", "position"]
@@ -51,6 +56,7 @@ architectures = st.fixed_dictionaries(
         "positions": st.sampled_from(["sinusoidal", "rotary", "alibi", "learned", "none"]),
         "place_embeddings": st.sampled_from([0, 3]),
         "segment_token_id": st.sampled_from([None, 11]),
+        "null_key": st.booleans(),
         "pre_norm": st.booleans(),
         "offset_bias": st.booleans(),
         "seed": st.integers(0, 99),

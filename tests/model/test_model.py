@@ -351,3 +351,14 @@ def test_a_hook_keeps_the_feed_forward_states_from_before_the_relu():
     model.model.encoder.layers[0].fc1.register_forward_hook(lambda _, __, output: seen.append(output))
     model(SOURCE, decoder_input_ids=STEPS)
     assert seen[0].min() < 0
+
+
+@backends
+def test_the_null_key_tells_one_visible_nine_from_two(backend):
+    def logits(null_key):
+        shape = {"positions": "none", "encoder_layers": 0, "cross_pattern": Window(before=0, after=1)}
+        model = tiny_model(**shape, null_key=null_key, attn_implementation=backend)
+        return model(torch.tensor([[9, PAD], [9, 9]]), decoder_input_ids=STEPS[:, :1]).logits
+
+    assert_close(*logits(null_key=False))
+    assert not torch.allclose(*logits(null_key=True), atol=1e-3)

@@ -9,7 +9,21 @@ from support import BOS, PAD
 from torch.nn.attention.flex_attention import flex_attention
 from torch.nn.functional import scaled_dot_product_attention
 
-from maskdec import At, Count, Global, Layout, MaskDecError, Place, Segments, Strided, Window
+from maskdec import (
+    At,
+    Causal,
+    Chunked,
+    Count,
+    Global,
+    Layout,
+    MaskDecError,
+    Place,
+    Prefix,
+    Segments,
+    Strided,
+    When,
+    Window,
+)
 from modeling_maskdec.bands import Both, Either
 from modeling_maskdec.patterns import parse_counter, parse_pattern
 
@@ -45,8 +59,9 @@ def naive_tokens(ids, segments, packed, counters):
 
 
 def naive_is_at(target, query, key, before, after):
-    have, base = getattr(key, target.counter), getattr(query, target.follows) if target.follows else 0
-    return None not in (have, base) and -before <= have - base - target.shift <= after
+    have, counts = getattr(key, target.counter), {name: getattr(query, name) for _, name in target.terms}
+    wanted = None if None in counts.values() else eval(repr(target).split("=")[1].strip("'"), counts)
+    return None not in (have, wanted) and -before <= have - wanted <= after
 
 
 def naive_sees(pattern, query, key):
@@ -62,6 +77,14 @@ def naive_sees(pattern, query, key):
         case At(targets=[first, *others]):
             in_window = naive_is_at(first, query, key, pattern.before, pattern.after)
             return in_window and all(naive_is_at(other, query, key, 0, 0) for other in others)
+        case When():
+            return all(getattr(query, name) in values for name, values in pattern.values)
+        case Causal():
+            return key.position <= query.position
+        case Prefix():
+            return key.position <= query.position or key.position < pattern.length
+        case Chunked():
+            return 0 <= query.position // pattern.size - key.position // pattern.size <= pattern.before
         case Strided():
             return (query.position - key.position) % pattern.stride == 0
         case Global():
@@ -108,6 +131,21 @@ def test_a_window_counts_before_and_after():
     window = Window(before=2, after=0)
     assert window.mask(8)[0, 0, 5].nonzero().flatten().tolist() == [3, 4, 5]
     assert torch.equal(window.mask(2, 8), window.mask(8)[:, :, -2:])
+
+
+def test_targets_take_multiples_sums_and_differences():
+    def seen(target):
+        return At(position=target).mask(Layout.of_range(3, 4), 12).flatten().nonzero().flatten().tolist()
+
+    assert [seen(target) for target in ("2*position+1", "position + place", "3*position-place-1")] == [[7], [6], [5]]
+    assert repr(At(row="11*row-1*column")) == "At(row='11*row-column')"
+
+
+def test_a_condition_leaves_each_band_its_own_offset():
+    steps = Layout.of_range(0, 4)
+    pattern = (At(position="position-1") | At(position=0)) & When(position=3) | At(position=2) & When(position=1)
+    assert pattern.offset_count() == 3
+    assert pattern.offsets(steps.as_rows(), steps.as_columns())[0, 3, [2, 0]].tolist() == [0, 1]
 
 
 def test_the_segment_table_is_directional():
@@ -168,7 +206,8 @@ def test_patterns_refuse_and_or_and_changes():
     ("text", "cause"),
     [
         ("Window(1, 1)", r"Window\(before=1, after=0\)"),
-        ("At(before=1)", "one or two counters"),
+        ("At(before=1)", "one to three counters"),
+        ("When()", "a value for one counter"),
         ("At(row='row*2')", "a counter such as"),
         (" | ".join(["Strided(2)"] * 1000), "more than 128 parts"),
         ("Window(before=-1, after=0)", "before takes whole numbers from 0"),

@@ -8,7 +8,7 @@ from support import PLACE_MASKS, ROW_MASKS, tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from maskdec import Global, Segments, Window
-from modeling_maskdec import masker, tiles
+from modeling_maskdec import masker, sparse
 from modeling_maskdec.cache import CACHE_FIELD
 
 
@@ -37,7 +37,7 @@ def test_sparse_equals_readable_in_outputs_and_gradients(architecture, ids, labe
 @torch.no_grad()
 def test_a_tile_for_each_query_equals_the_readable_path(architecture, ids, steps):
     model, steps = tiny_model(encoder_layers=1, decoder_layers=1, **architecture).double(), steps.repeat(len(ids), 1)
-    with always_tiled(), mock.patch.object(tiles, "FEW_KEYS", 999):
+    with always_tiled(), mock.patch.object(sparse, "FEW_KEYS", 999):
         listed = model(ids, decoder_input_ids=steps).logits
     torch.testing.assert_close(listed, model(ids, decoder_input_ids=steps, output_attentions=True).logits)
 
