@@ -22,8 +22,8 @@ def main(argv: Sequence[str]) -> int:
     parser.add_argument("--trust-remote-code", action="store_true", help="run the code that comes with the model")
     args = parser.parse_args(argv)
 
-    from maskdec.inspection.audit import audit_model
-    from maskdec.inspection.audit.loading import load_any_model
+    from maskdec_audit import audit_model
+    from maskdec_audit.loading import load_any_model
 
     model = load_any_model(
         args.model, dtype=args.dtype, attention=args.attention, trust_remote_code=args.trust_remote_code, tiny=args.tiny

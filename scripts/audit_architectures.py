@@ -30,7 +30,7 @@ import transformers
 from transformers.models.auto import modeling_auto
 
 from maskdec import audit_model
-from maskdec.inspection.audit.tiny import tiny_model
+from maskdec_audit.tiny import tiny_model
 
 CPU_SECONDS = 60
 MEMORY = 4 * 2**30  # beyond what the imports take

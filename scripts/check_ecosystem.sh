@@ -65,7 +65,7 @@ test_oldest() {
     run_tests "$oldest" tests/model "${remote_tests[@]}" -k "not test_export_takes" \
         tests/released/test_stored.py::test_a_stored_model_gives_the_same_logits_and_answers
     run_tests "$side/oldest-transformers/bin/python" \
-        tests/inspection/test_audit_models.py::test_the_leaks_of_transformers_5_17
+        tests/audit/test_models.py::test_the_leaks_of_transformers_5_17
 }
 
 test_newest() {

@@ -30,11 +30,11 @@ from maskdec import (
     create_pad_mask,
 )
 from maskdec.inspection import attention_report
-from maskdec.inspection.drawing import draw
 from maskdec.inspection.panels import Labels, Panel, mask_panels, weight_panels
 from maskdec.inspection.recording import record, token_names
 from maskdec.lessons import run_lesson
 from maskdec.loading import load_model
+from maskdec_audit.drawing import draw
 
 SOURCE = [*"1+100", "<pad>", "<pad>"]
 TARGET = ["<bos>", *"101", "<eos>"]

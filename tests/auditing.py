@@ -5,7 +5,8 @@ from unittest import mock
 import torch
 import transformers as hf
 
-from maskdec.inspection import audit, audit_model
+import maskdec_audit as audit
+from maskdec_audit import audit_model
 
 SIZE = {"vocab_size": 40, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 32}
 BART = {"encoder_layers": 2, "decoder_layers": 2, "encoder_attention_heads": 4, "decoder_attention_heads": 4}

@@ -12,7 +12,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 PIP = [sys.executable, "-m", "pip", "--quiet", "--disable-pip-version-check"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation", "--no-cache-dir"]
-CODE = "maskdec", "maskdec_cli", "maskdec_io", "modeling_maskdec"
+CODE = "maskdec", "maskdec_audit", "maskdec_cli", "maskdec_io", "modeling_maskdec"
 PACKAGES = {name: name for name in CODE} | {"configuration": "maskdec_configuration"}
 TRAIN_AND_PREDICT = """
 import sys

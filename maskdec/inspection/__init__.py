@@ -1,9 +1,9 @@
 """See masks and attention, and test any model for mask leaks."""
 
-from maskdec.inspection.audit import AuditReport, audit_model
 from maskdec.inspection.plots import plot_attention, plot_mask, view_mask
 from maskdec.inspection.report import attention_report
 from maskdec.inspection.trace import Trace, trace_attention, trace_model
+from maskdec_audit import AuditReport, audit_model
 
 __all__ = [
     "AuditReport",

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import torch
 
-from maskdec.inspection.tables import Counters
+from maskdec_audit.tables import Counters
 from modeling_maskdec.bands import Pattern
 from modeling_maskdec.counters import ABSENT, Count, Layout
 from modeling_maskdec.errors import MaskDecError

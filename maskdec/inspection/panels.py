@@ -1,13 +1,12 @@
 """Masks, patterns and weights of any shape as a list of labelled two-dimensional grids."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from maskdec.inspection.counters import Definitions, Rules, counters_of
-from maskdec.inspection.tables import Axis, Counters
+from maskdec_audit.tables import Axis, Counters, Panel
 from modeling_maskdec.bands import Pattern
 from modeling_maskdec.counters import Layout
 from modeling_maskdec.errors import MaskDecError
@@ -17,14 +16,6 @@ from modeling_maskdec.masks import to_boolean
 Labels = Sequence[str] | Sequence[Sequence[str]] | int | None
 MOST_PANELS = 64
 PATTERN_LENGTH = 8
-
-
-class Panel(NamedTuple):
-    title: str
-    allowed: Tensor
-    weights: Tensor | None
-    queries: Axis
-    keys: Axis
 
 
 def mask_panels(

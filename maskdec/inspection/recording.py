@@ -13,8 +13,8 @@ import torch
 from torch import Tensor
 
 from maskdec.inspection.counters import counters_of
-from maskdec.inspection.modes import evaluating
-from maskdec.inspection.tables import Axis
+from maskdec_audit.modes import evaluating
+from maskdec_audit.tables import Axis
 from modeling_maskdec.answering import decode_output
 from modeling_maskdec.attention import AttentionSteps
 from modeling_maskdec.configuration_maskdec import MaskDecConfig

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from maskdec.inspection.panels import as_mask, weight_panels
 from maskdec.inspection.recording import MODULE_NAMES, AttentionName, record
-from maskdec.inspection.tables import Axis, Counters, table
+from maskdec_audit.tables import Axis, Counters, table
 from modeling_maskdec.attention import AttentionSteps, readable_attention
 from modeling_maskdec.errors import MaskDecError
 

@@ -3,8 +3,8 @@
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from maskdec.inspection.drawing import ALLOWED, FRAME, Picture
 from maskdec.lessons.student import Student
+from maskdec_audit.drawing import ALLOWED, FRAME, Picture
 
 STYLES = ({"color": ALLOWED}, {"color": "#e0592a", "linestyle": "--"})
 

@@ -12,13 +12,13 @@ from tqdm import trange
 
 from maskdec.data.pairs import Pair
 from maskdec.inspection import AuditReport, audit_model
-from maskdec.inspection.modes import evaluating
 from maskdec.lessons.mistakes import MISTAKES
 from maskdec.training import Recipe, load_recipe
 from maskdec.training.batches import IGNORED, Examples, training_batches
 from maskdec.training.learner import Learner
 from maskdec.training.models import new_model
 from maskdec.training.processes import Processes
+from maskdec_audit.modes import evaluating
 
 # The recipe `addition`, made small enough to learn in seconds.
 SMALLER = {

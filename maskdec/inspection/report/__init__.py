@@ -12,7 +12,7 @@ import jinja2
 from torch import Tensor
 
 from maskdec.inspection.recording import AttentionName, Recording, record, token_names
-from maskdec.inspection.tables import Axis, visible
+from maskdec_audit.tables import Axis, visible
 
 MASK_NAMES: dict[AttentionName, tuple[str, str]] = {
     "encoder": ("Pad mask", "The encoder sees the source, but not its padding."),

@@ -13,8 +13,8 @@ from typing import Any
 
 import torch
 
-from maskdec.inspection.audit.probe import Probe
-from maskdec.inspection.audit.subject import WINDOW_FIELDS, Subject
+from maskdec_audit.probe import Probe
+from maskdec_audit.subject import WINDOW_FIELDS, Subject
 from modeling_maskdec.errors import MaskDecError
 
 Settings = dict[str, Any]

@@ -10,7 +10,7 @@ import transformers
 from huggingface_hub.errors import StrictDataclassError
 from safetensors import SafetensorError
 
-from maskdec.inspection.audit.tiny import tiny_model
+from maskdec_audit.tiny import tiny_model
 from modeling_maskdec.errors import MaskDecError
 
 WITH_HEADS = ("AutoModelForSeq2SeqLM", "AutoModelForCausalLM", "AutoModelForMaskedLM")

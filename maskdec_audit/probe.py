@@ -11,8 +11,8 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from maskdec.inspection.audit.instruments import Attention, Instrument, Jitter, NoDropout, Nudge, Watch
-from maskdec.inspection.audit.subject import CALLING_CONVENTION, Batch, Outputs, Side, Subject
+from maskdec_audit.instruments import Attention, Instrument, Jitter, NoDropout, Nudge, Watch
+from maskdec_audit.subject import CALLING_CONVENTION, Batch, Outputs, Side, Subject
 from modeling_maskdec.errors import MaskDecError
 
 End = Literal["left", "right"]

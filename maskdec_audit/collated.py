@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from maskdec.inspection.audit.subject import ID_NAMES, MASK_NAMES, Batch, Side, Subject
+from maskdec_audit.subject import ID_NAMES, MASK_NAMES, Batch, Side, Subject
 from modeling_maskdec.errors import MaskDecError
 
 IGNORED = -100  # the label of a position without a loss

@@ -7,7 +7,7 @@ from auditing import LLAMA, T5, build
 from tokenizers import Tokenizer, models
 
 from maskdec.inspection import audit_model
-from maskdec.inspection.audit import causes
+from maskdec_audit import causes
 from modeling_maskdec.errors import MaskDecError
 
 DOCUMENTS = [[5, 6, 7, 8], [9, 10, 11], [12, 13, 14, 15, 16]]

@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import torch
 
-from maskdec.inspection.audit import causes
-from maskdec.inspection.audit.findings import Finding
-from maskdec.inspection.audit.isolation import Isolation
-from maskdec.inspection.audit.labels import predicting
-from maskdec.inspection.audit.probe import MOST_KEYS, NotRun, Probe
+from maskdec_audit import causes
+from maskdec_audit.findings import Finding
+from maskdec_audit.isolation import Isolation
+from maskdec_audit.labels import predicting
+from maskdec_audit.probe import MOST_KEYS, NotRun, Probe
 
 
 def future(probe: Probe) -> Iterator[Finding]:

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel
 from transformers.utils import logging
 
-from maskdec.inspection.audit import causes
-from maskdec.inspection.audit.findings import Finding
-from maskdec.inspection.audit.leaks import first_mismatch, future
-from maskdec.inspection.audit.probe import NotRun, Probe
-from maskdec.inspection.audit.subject import Batch, Side
+from maskdec_audit import causes
+from maskdec_audit.findings import Finding
+from maskdec_audit.leaks import first_mismatch, future
+from maskdec_audit.probe import NotRun, Probe
+from maskdec_audit.subject import Batch, Side
 
 Experiment = Callable[[Probe], Iterator[Finding]]
 LARGEST_STATISTIC = 2**20  # a larger buffer holds weights or a table, which training mode does not write to

@@ -6,11 +6,11 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from maskdec.inspection.audit import causes
-from maskdec.inspection.audit.collated import IGNORED
-from maskdec.inspection.audit.findings import Finding, Severity
-from maskdec.inspection.audit.probe import NotRun, Probe
-from maskdec.inspection.audit.subject import Batch, Subject
+from maskdec_audit import causes
+from maskdec_audit.collated import IGNORED
+from maskdec_audit.findings import Finding, Severity
+from maskdec_audit.probe import NotRun, Probe
+from maskdec_audit.subject import Batch, Subject
 
 
 def labels(probe: Probe) -> Iterator[Finding]:

@@ -10,12 +10,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from maskdec.inspection.audit import causes
-from maskdec.inspection.audit.findings import Finding
-from maskdec.inspection.audit.layers import first_layer
-from maskdec.inspection.audit.leaks import ENDS, attention_name
-from maskdec.inspection.audit.probe import Change, NotRun, Probe
-from maskdec.inspection.audit.subject import Batch, Side
+from maskdec_audit import causes
+from maskdec_audit.findings import Finding
+from maskdec_audit.layers import first_layer
+from maskdec_audit.leaks import ENDS, attention_name
+from maskdec_audit.probe import Change, NotRun, Probe
+from maskdec_audit.subject import Batch, Side
 
 PAST_A_WINDOW = 300  # a mask that still shows every earlier key at this length is taken for causal
 

@@ -2,9 +2,13 @@
 
 import unicodedata
 from collections.abc import Callable, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
 
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 MOST_ROWS = 40
 
@@ -16,6 +20,37 @@ class Axis(NamedTuple):
 
     tokens: list[str]
     counters: Counters = {}
+
+
+class Panel(NamedTuple):
+    title: str
+    allowed: Tensor
+    weights: Tensor | None
+    queries: Axis
+    keys: Axis
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class MaskView:
+    """Prints as a grid of characters, and shows as a picture in a notebook."""
+
+    _panels: list[Panel]
+
+    def __repr__(self) -> str:
+        def text(panel: Panel) -> str:
+            grid = table(panel.allowed, panel.queries, panel.keys, lambda allowed: "■" if allowed else "·", 40)
+            return f"{panel.title}\n{grid}" if panel.title else grid
+
+        return "\n\n".join(map(text, self._panels))
+
+    def _repr_png_(self) -> bytes:
+        return figure_of(self._panels)._repr_png_()  # type: ignore[attr-defined]
+
+
+def figure_of(panels: list[Panel]) -> "Figure":
+    from maskdec_audit.drawing import draw
+
+    return draw(panels)
 
 
 def count_label(value: int | None) -> str:

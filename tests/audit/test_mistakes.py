@@ -9,7 +9,7 @@ from torch import nn
 from torch.nn import functional
 
 from maskdec.inspection import audit_model
-from maskdec.inspection.audit import causes
+from maskdec_audit import causes
 
 VOCAB, PAD, WIDTH, HEADS = 16, 12, 16, 4
 

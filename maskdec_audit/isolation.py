@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from maskdec.inspection.audit.instruments import Instrument, Nudge
-from maskdec.inspection.audit.layers import first_layer
-from maskdec.inspection.audit.leaks import attention_name
-from maskdec.inspection.audit.probe import Change, Probe
-from maskdec.inspection.audit.subject import Batch, Outputs, Side
+from maskdec_audit.instruments import Instrument, Nudge
+from maskdec_audit.layers import first_layer
+from maskdec_audit.leaks import attention_name
+from maskdec_audit.probe import Change, Probe
+from maskdec_audit.subject import Batch, Outputs, Side
 
 Cells = dict[Side, Tensor]  # a set of positions, as booleans [batch, position]
 

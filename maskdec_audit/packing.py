@@ -8,11 +8,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from maskdec.inspection.audit import causes
-from maskdec.inspection.audit.findings import Finding
-from maskdec.inspection.audit.isolation import Breach, Isolation
-from maskdec.inspection.audit.probe import NotRun, Probe
-from maskdec.inspection.audit.subject import Batch
+from maskdec_audit import causes
+from maskdec_audit.findings import Finding
+from maskdec_audit.isolation import Breach, Isolation
+from maskdec_audit.probe import NotRun, Probe
+from maskdec_audit.subject import Batch
 
 
 def packed_batch(probe: Probe) -> Iterator[Finding]:

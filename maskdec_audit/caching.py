@@ -7,11 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from maskdec.inspection.audit import causes
-from maskdec.inspection.audit.findings import Finding
-from maskdec.inspection.audit.leaks import first_mismatch
-from maskdec.inspection.audit.probe import NotRun, Probe
-from maskdec.inspection.audit.subject import Batch, Side
+from maskdec_audit import causes
+from maskdec_audit.findings import Finding
+from maskdec_audit.leaks import first_mismatch
+from maskdec_audit.probe import NotRun, Probe
+from maskdec_audit.subject import Batch, Side
 
 LONGEST_WINDOW = 4096  # a full pass past a longer one may need more memory than the model does
 STEPS_PAST_WINDOW = 8

@@ -6,13 +6,13 @@ from typing import Any
 
 import torch
 
-from maskdec.inspection.audit import caching, given, labels, leaks, packing, soundness, switches
-from maskdec.inspection.audit.collated import read_collated
-from maskdec.inspection.audit.findings import AuditReport, Check
-from maskdec.inspection.audit.probe import NotRun, Probe
-from maskdec.inspection.audit.subject import Kind, Subject
-from maskdec.inspection.audit.switches import Experiment
-from maskdec.inspection.modes import evaluating
+from maskdec_audit import caching, given, labels, leaks, packing, soundness, switches
+from maskdec_audit.collated import read_collated
+from maskdec_audit.findings import AuditReport, Check
+from maskdec_audit.modes import evaluating
+from maskdec_audit.probe import NotRun, Probe
+from maskdec_audit.subject import Kind, Subject
+from maskdec_audit.switches import Experiment
 from modeling_maskdec.errors import MaskDecError
 
 __all__ = ["AuditReport", "audit_model"]

@@ -8,7 +8,7 @@ import transformers as hf
 from auditing import BART, GPT2, LLAMA, SIZE, STOCK, T5, build, one_check
 
 from maskdec.inspection import audit_model
-from maskdec.inspection.audit import causes
+from maskdec_audit import causes
 
 VARIANTS = [
     ("BartModel", BART, "encoder-decoder"),

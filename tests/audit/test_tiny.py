@@ -4,7 +4,7 @@ import json
 
 import transformers as hf
 
-from maskdec.inspection.audit.tiny import tiny_model
+from maskdec_audit.tiny import tiny_model
 from maskdec_cli import main
 
 LLAMA_70B = {

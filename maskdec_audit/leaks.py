@@ -9,11 +9,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from maskdec.inspection.audit import causes
-from maskdec.inspection.audit.findings import Finding
-from maskdec.inspection.audit.layers import first_layer
-from maskdec.inspection.audit.probe import ROWS, Change, End, Leak, NotRun, Probe
-from maskdec.inspection.audit.subject import Batch, Side
+from maskdec_audit import causes
+from maskdec_audit.findings import Finding
+from maskdec_audit.layers import first_layer
+from maskdec_audit.probe import ROWS, Change, End, Leak, NotRun, Probe
+from maskdec_audit.subject import Batch, Side
 
 ENDS: tuple[End, ...] = ("right", "left")
 NO_PADDING = "the model takes no attention_mask, and no pad_token_id was given"

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from maskdec.inspection.audit.instruments import Attention
-from maskdec.inspection.audit.probe import End, Leak, NotRun, Probe
+from maskdec_audit.instruments import Attention
+from maskdec_audit.probe import End, Leak, NotRun, Probe
 
 TRANSPOSED = "the causal mask is transposed or inverted, so it shows the future and hides the past; keep key <= query"
 ONE_TOO_FAR = "the causal mask is off by one and shows the next token; keep key <= query, as in tril(diagonal=0)"

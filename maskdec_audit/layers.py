@@ -8,8 +8,8 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from maskdec.inspection.audit.probe import NotRun, Probe
-from maskdec.inspection.audit.subject import Side
+from maskdec_audit.probe import NotRun, Probe
+from maskdec_audit.subject import Side
 
 
 @dataclass(frozen=True)

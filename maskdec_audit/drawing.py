@@ -14,8 +14,7 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch, Rectangle
 
-from maskdec.inspection.panels import Panel
-from maskdec.inspection.tables import Axis, count_label, visible
+from maskdec_audit.tables import Axis, Panel, count_label, visible
 
 INK, FAINT, FRAME, ALLOWED = "#1c2430", "#66707f", "#c5ccd6", "#3b82c4"
 FORBIDDEN: dict[str, Any] = {"facecolor": "#ebe8e2", "edgecolor": "#cbc5bb", "hatch": "////", "linewidth": 0}
