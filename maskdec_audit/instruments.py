@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FunctionType
 from typing import Any
 
 import torch
@@ -11,6 +12,13 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 MASKED = -5000.0  # a score below this was put there by a mask: the mildest fill in common use is -1e4
+
+# A mode sees torch's own function as one call. This copy of it does not hand itself over, so its steps are seen.
+_multi_head_attention = FunctionType(
+    functional.multi_head_attention_forward.__code__,
+    vars(functional) | {"has_torch_function": lambda _: False},
+    argdefs=functional.multi_head_attention_forward.__defaults__,
+)
 
 
 class Instrument(TorchFunctionMode):
@@ -23,7 +31,7 @@ class Instrument(TorchFunctionMode):
         kwargs = kwargs or {}
         if func is functional.multi_head_attention_forward:  # look inside nn.MultiheadAttention
             with self:
-                return torch.overrides.redispatch_function(func, types, args, kwargs)
+                return _multi_head_attention(*args, **kwargs)
         result = func(*args, **kwargs)
         if not (isinstance(result, Tensor) and result.is_floating_point()) or result.is_nested:
             return result
