@@ -9,6 +9,7 @@ from torch import Tensor
 
 from maskdec.data.pairs import Pair
 from maskdec.tasks.cases import Cases
+from maskdec.tasks.legend import Legend
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
@@ -23,6 +24,7 @@ class Task(ABC):
 
     name: ClassVar[str]
     private: ClassVar[tuple[str, ...]] = ()  # the fields that hold a path, code or data, which no model records
+    legend: ClassVar[Legend] = Legend()  # how the report and the playground explain the working
 
     seed: int = 0
 

@@ -11,6 +11,7 @@ from random import Random
 
 from maskdec.tasks.arithmetic.worked import WorkedArithmetic
 from maskdec.tasks.cases import Case, Cases, require_masks
+from maskdec.tasks.legend import Legend
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.spelling import DIGITS
 
@@ -26,6 +27,12 @@ class LongMultiplication(WorkedArithmetic):
 
     name = "multiplication"
     marks = (*VALUES, ROW, ANSWER)
+    legend = Legend(
+        summary="Each row multiplies the first number by one digit of the second, and adds the row above.",
+        tokens={r"<(\d)(\d)>": "writes $2 and carries $1", ROW: "ends a row", ANSWER: "starts the product"},
+        rows={"<bos>": "× {read}", ANSWER: "product", "": "× {read}, plus above"},
+        shift=1,
+    )
 
     operators: str = "*"
 

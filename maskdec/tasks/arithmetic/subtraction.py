@@ -11,6 +11,7 @@ from random import Random
 from maskdec.tasks.arithmetic.problems import draw_number
 from maskdec.tasks.arithmetic.worked import WorkedArithmetic
 from maskdec.tasks.cases import Case, Cases, require_masks
+from maskdec.tasks.legend import Legend
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 
 LESS, EQUAL, GREATER = "<lt>", "<eq>", "<gt>"  # `a` against `b`, in the places so far
@@ -22,6 +23,17 @@ ALIKE_SHARE = 0.15  # of the problems have operands with many digits in common
 class LongSubtraction(WorkedArithmetic):
     name = "subtraction"
     marks = (LESS, EQUAL, GREATER, AS_WRITTEN, SWAPPED)
+    legend = Legend(
+        summary="One row compares the numbers, from the units up. The next takes the smaller from the larger.",
+        tokens={
+            LESS: "up to this place, the first number is smaller",
+            EQUAL: "up to this place, the numbers are equal",
+            GREATER: "up to this place, the first number is larger",
+            AS_WRITTEN: "subtract as written",
+            SWAPPED: "subtract the other way round, and end with a minus",
+        },
+        rows={"<bos>": "compare", "": "subtract"},
+    )
 
     operators: str = "-"
 
