@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
 from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError, StrictDataclassError
 from transformers import GenerationConfig
@@ -21,16 +22,26 @@ from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 
-def load_model(path_or_repo: str | Path) -> tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]:
+def load_model(
+    path_or_repo: str | Path, device: str | torch.device | None = None
+) -> tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]:
     """Load from a folder, or from the Hub by `owner/name`. No code from there is run, and nothing is unpickled."""
-    location = str(path_or_repo)
+    location, device = str(path_or_repo), usable_device(device)
     try:
         _check_exists(location)
         with _quiet():
             model = _load_weights(location, _load_config(location))
-            return model, _load_tokenizer(location, model.config)
+            return model.to(device), _load_tokenizer(location, model.config)
     except (MaskDecError, OSError) as error:
         raise MaskDecError(f"cannot load {path_or_repo}: {error}") from error
+
+
+def usable_device(name: str | torch.device | None) -> torch.device:
+    """The CPU unless another is named."""
+    try:
+        return torch.zeros(1, device=name or "cpu").device
+    except (RuntimeError, AssertionError, ImportError) as error:  # torch's word for it depends on the device
+        raise MaskDecError(f"cannot use the device {str(name)!r}: {str(error).splitlines()[0]:.200}") from None
 
 
 def _check_exists(location: str) -> None:

@@ -1,0 +1,20 @@
+"""Options that several commands share. An export's predict.py carries this file too."""
+
+import argparse
+import re
+from collections.abc import Sequence
+
+
+def add_device_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--device", help="where the model runs, such as cuda, cuda:1 or mps (default: cpu)")
+
+
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 up")
+    return int(text)
+
+
+def with_signed_texts(argv: Sequence[str]) -> list[str]:
+    """argparse takes `-5-3` for an option. Behind a space, which the tokenizer drops, it is an input."""
+    return [f" {one}" if re.match(r"-+[0-9(]", one) and not one[1:].isdecimal() else one for one in argv]
