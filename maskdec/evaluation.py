@@ -10,12 +10,13 @@ from typing import NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from modeling_maskdec.answering import Answerer, decode_output
+from modeling_maskdec.answering import Answerer
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import quoted, unfamiliarity
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 from modeling_maskdec.pipeline_maskdec import model_answerer
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
+from modeling_maskdec.words import decode_output
 
 CALIBRATION_BINS = 10
 

@@ -1,15 +1,11 @@
-"""How `maskdec predict` writes its answers: beside their inputs, or as a lexicon."""
+"""How `maskdec predict` writes its answers beside their inputs."""
 
-import math
 import re
 import sys
 from collections.abc import Sequence
 from typing import Any
 
-from modeling_maskdec.errors import MaskDecError
-
 CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-LEAST_PROBABILITY = 0.0001  # Kaldi refuses 0
 
 Answers = Sequence[dict[str, Any]]
 
@@ -39,19 +35,3 @@ def _letter_text(aligned: tuple[str, list[str]]) -> str:
     """`x:k+s`, or `e:_` for a silent letter."""
     letter, symbols = aligned
     return re.sub(r"\s", "␣", f"{letter}:{'+'.join(symbols) or '_'}")
-
-
-def lexicon_lines(word: str, answers: Answers, separator: str | None) -> list[str]:
-    """A line for each pronunciation. As Kaldi and the Aligner expect, the likeliest has the probability 1."""
-    spoken = [(answer["generated_text"].replace(separator or " ", " ").split(), answer) for answer in answers]
-    spoken = [(phones, answer) for phones, answer in spoken if phones]
-    if not spoken:
-        raise MaskDecError(f"The answer for {word!r} is empty, so the lexicon leaves it out.")
-    lines = []
-    for phones, answer in spoken:
-        cells = [word, " ".join(phones)]
-        if "score" in answer:
-            probability = math.exp(answer["score"] - spoken[0][1]["score"])
-            cells.insert(1, f"{max(probability, LEAST_PROBABILITY):.4f}")
-        lines.append("\t".join(cells))
-    return lines

@@ -2,20 +2,19 @@
 
 import argparse
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
 from maskdec_cli import command_parser
 from maskdec_cli.answer_lines import Faults, Groups, numbered, write_answers
-from maskdec_cli.input_lines import arriving_lines, decoded, typed_lines
-from maskdec_cli.output_lines import lexicon_lines, write
+from maskdec_cli.input_lines import arriving_lines, typed_lines
+from maskdec_cli.lexicon_lines import write_lexicon
 from maskdec_cli.reading import add_format_options, format_options
 from maskdec_io.folder import is_export
 from maskdec_io.lookup import read_lexicon
-from modeling_maskdec.answering import Answerer, split_sentence
-from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.answering import Answerer
 
 MOST_BEAMS = 256
 
@@ -32,7 +31,7 @@ def main(argv: Sequence[str]) -> int:
         groups: Groups = [args.texts] if args.texts else typed_lines() if file.isatty() else arriving_lines(file.buffer)
         faults = Faults("input" if args.texts else "line")
         if args.as_lexicon:
-            _write_lexicon(answerer, numbered(groups), faults, args.sentences)
+            write_lexicon(answerer, numbered(groups), faults, args.sentences)
         else:
             write_answers(answerer, numbered(groups), faults)
     return faults.status
@@ -85,32 +84,3 @@ def _beam_count(text: str) -> int:
     if not text.isdecimal() or not 1 <= int(text) <= MOST_BEAMS:
         raise argparse.ArgumentTypeError(f"must be a whole number from 1 to {MOST_BEAMS}, not {text!r}")
     return int(text)
-
-
-def _write_lexicon(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], faults: Faults, split: bool) -> None:
-    """Each distinct word once, since Kaldi refuses a repeated entry. Blank lines hold no word."""
-    seen = set()
-    for lines in groups:
-        numbers = {}
-        for number, line in lines.items():
-            words = []
-            with faults.of(number):
-                words = _words(decoded(line), split)
-            for word in words:
-                if word not in seen:
-                    seen.add(word)
-                    with faults.of(number):
-                        answerer.check(word)
-                        numbers[word] = number
-        for word, answers in zip(numbers, answerer(list(numbers)), strict=True):
-            with faults.of(numbers[word]):
-                for entry in lexicon_lines(word, answers, answerer.tokenizer.target_separator):
-                    write(entry)
-
-
-def _words(line: str, split: bool) -> list[str]:
-    if split:
-        return [piece for piece, is_word in split_sentence(line) if is_word]
-    if len(line.split()) > 1:
-        raise MaskDecError(f"{line!r:.70} has a space, which a lexicon's words cannot; --sentences splits it.")
-    return line.split()

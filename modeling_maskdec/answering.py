@@ -1,8 +1,6 @@
 """All that stands between users' text and the network. It needs no torch, so an export answers by the same code."""
 
-import itertools
 import math
-import unicodedata
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -10,17 +8,14 @@ from typing import Any, NamedTuple
 
 from .errors import MaskDecError, MaskDecWarning
 from .input_checks import checked_text, quoted, unfamiliarity
-from .spelling import STEP, TAGS_START
-from .words import Lexicon
+from .spelling import TAGS_START
+from .words import Answer, Lexicon, Sentence, alignment, decode_output, look_up
 
 BATCH_SIZE = 256
 # Long sources go in smaller batches. Every beam counts, and so does padding.
 BATCH_TOKENS = 2**16
 BATCH_TOKEN_PAIRS = 2**25  # full attention grows with the square of the length
 MOST_BEAM_TOKENS = 2**20  # each beam has a copy of its source
-WORD_GAP = "|"  # stands for a sentence's spaces, where spaces already part the phones
-
-Answer = dict[str, Any]
 
 
 class Output(NamedTuple):
@@ -42,6 +37,7 @@ class Answerer:
         scored: Whether answers have a `score`. The network must then give one.
         lexicon: Words that are answered without the network.
         sentences: Whether an input is a sentence, whose words are answered one by one.
+        spell_out: Gives the words for a number in a sentence, which otherwise stays as it is written.
         align: Whether the network's answers have an `alignment`: each letter with the symbols that it wrote.
     """
 
@@ -55,6 +51,7 @@ class Answerer:
     scored: bool = False
     lexicon: Lexicon | None = None
     sentences: bool = False
+    spell_out: Callable[[str], str] | None = None
     align: bool = False
     _answered_words: dict[str, Answer] = field(default_factory=dict, init=False)
 
@@ -71,12 +68,12 @@ class Answerer:
         texts = [self.check(text) for text in inputs]
         if not self.sentences:
             return self._answer(texts)
-        sentences = [split_sentence(text) for text in texts]
-        words = dict.fromkeys(piece for pieces in sentences for piece, is_word in pieces if is_word)
+        sentences = [self._sentence(text) for text in texts]
+        words = dict.fromkeys(word for sentence in sentences for word in sentence.words)
         new = [word for word in words if word not in self._answered_words]
         answers = self._answer([self._check_word(word) for word in new])
         self._answered_words |= {word: best[0] for word, best in zip(new, answers, strict=True)}
-        return [[self._join(pieces)] for pieces in sentences]
+        return [[sentence.answer(self._answered_words, self.scored)] for sentence in sentences]
 
     def check(self, text: Any) -> str:
         """The text as it will be read, or an error that says why it cannot be.
@@ -91,7 +88,7 @@ class Answerer:
                 text += TAGS_START + (row["features"] if isinstance(row["features"], str) else "")
         if not (self.sentences and isinstance(text, str)):
             return self._check_word(text)
-        for word in {piece: None for piece, is_word in split_sentence(text) if is_word}:
+        for word in self._sentence(text).words:
             if word not in self._answered_words:
                 self._check_word(word)
         return text
@@ -115,13 +112,10 @@ class Answerer:
         return text
 
     def _look_up(self, text: str) -> list[Answer]:
-        if self.lexicon is None:
-            return []
-        lower, upper = self.tokenizer.split_texts([text.lower(), text.upper()])
-        return [
-            {"generated_text": answer, "looked_up": True} | ({"score": math.log(probability)} if self.scored else {})
-            for answer, probability in self.lexicon.look_up(text, ignore_case=lower == upper)[: self.n_best]
-        ]
+        return look_up(self.lexicon, self.tokenizer, text, self.scored)[: self.n_best]
+
+    def _sentence(self, text: str) -> Sentence:
+        return Sentence(text, self.tokenizer, self.lexicon, self.spell_out)
 
     def _answer(self, texts: Sequence[str]) -> list[list[Answer]]:
         answers = [self._look_up(text) for text in texts]
@@ -148,21 +142,6 @@ class Answerer:
                 answer["score"] = _add_logs(answer["score"], output.score) if "score" in answer else output.score
         return sorted(answers.values(), key=lambda answer: -answer.get("score", 0))[: self.n_best]
 
-    def _join(self, pieces: list[tuple[str, bool]]) -> Answer:
-        """The sentence with each word's answer in its place."""
-        writes_spaces = " " in (self.tokenizer.target_symbols or ())
-        separator = self.tokenizer.target_separator or (" " if writes_spaces else "")
-        parts: list[str] = []
-        words: list[Answer] = []
-        for piece, is_word in pieces:
-            if is_word:
-                words.append({"word": piece} | self._answered_words[piece])
-                parts.append(words[-1]["generated_text"])
-            else:
-                parts.append(WORD_GAP if separator and piece.isspace() else piece)
-        answer: Answer = {"generated_text": separator.join(filter(None, parts)), "words": words}
-        return answer | ({"score": sum(word["score"] for word in words)} if self.scored else {})
-
 
 def batches_by_length(lengths: Sequence[int], batch_size: int, beams: int = 1) -> Iterator[list[int]]:
     """Indices in batches of similar length, longest first."""
@@ -174,57 +153,6 @@ def batches_by_length(lengths: Sequence[int], batch_size: int, beams: int = 1) -
         size = max(min(batch_size, room), 1)
         yield order[start : start + size]
         start += size
-
-
-def decode_output(tokenizer: Any, ids: list[int], source: str | None = None) -> str:
-    """Given its `source`, a walking decoder's <unk> becomes the letter that it copies."""
-    if source is None or not tokenizer.framed or tokenizer.unk_token_id not in ids:
-        return tokenizer.decode_answer(ids)
-    return tokenizer.convert_tokens_to_string([token for _, run in _runs(tokenizer, ids, source) for token in run])
-
-
-def alignment(tokenizer: Any, ids: list[int], source: str) -> list[tuple[str, list[str]]]:
-    """Each letter with its symbols. An accent that normalisation split off joins its letter again."""
-    aligned: list[tuple[str, list[str]]] = []
-    for token, run in _runs(tokenizer, ids, source):
-        letter, symbols = tokenizer.symbol(token), list(map(tokenizer.symbol, run))
-        if aligned and tokenizer.source_separator is None and unicodedata.combining(letter[0]):
-            base, before = aligned.pop()
-            letter, symbols = unicodedata.normalize("NFC", base + letter), before + symbols
-        aligned.append((letter, symbols))
-    return aligned
-
-
-def _runs(tokenizer: Any, ids: list[int], source: str) -> list[tuple[str, list[str]]]:
-    letters, runs = next(iter(tokenizer.split_texts([source]))), []
-    run: list[str] = []
-    for token in itertools.takewhile("<eos>".__ne__, tokenizer.convert_ids_to_tokens(ids)):
-        if token == STEP:
-            runs.append(run)
-            run = []
-        else:
-            run.append(letters[len(runs)] if token == "<unk>" else token)
-    return list(zip(letters, [*runs, run] if run else runs, strict=False))  # a cut answer stops short
-
-
-def split_sentence(text: str) -> list[tuple[str, bool]]:
-    """The words, the runs of spaces and the single marks of punctuation, each with whether it is a word."""
-    text = text.strip()
-    # Not a regular expression's \w, which leaves out accents, Indian vowel signs and the joiners of Persian.
-    kinds = ["word" if unicodedata.category(one)[0] in "LMN" or one in "\u200c\u200d" else "mark" for one in text]
-    for index, character in enumerate(text):
-        if character.isspace():
-            kinds[index] = "space"
-        elif character in "'’" and 0 < index < len(text) - 1 and kinds[index - 1] == kinds[index + 1] == "word":
-            kinds[index] = "word"
-    pieces = []
-    for kind, run in itertools.groupby(zip(kinds, text, strict=True), key=lambda pair: pair[0]):
-        piece = "".join(character for _, character in run)
-        if kind == "mark":
-            pieces += [(mark, False) for mark in piece]
-        else:
-            pieces.append((piece.replace("’", "'"), kind == "word"))
-    return pieces
 
 
 def _add_logs(first: float, second: float) -> float:

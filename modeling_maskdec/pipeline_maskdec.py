@@ -1,7 +1,7 @@
 """Text in, text out: the torch model behind an `Answerer`, and that behind transformers' `pipeline`."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from transformers import Pipeline
 
-from .answering import BATCH_SIZE, Answer, Answerer, Output, decode_output
+from .answering import BATCH_SIZE, Answerer, Output
 from .generation_maskdec import length_limit
-from .words import Lexicon
+from .words import Answer, Lexicon, decode_output
 
 SORTED_BATCHES = 16  # a stream is read this many batches ahead, to find sources of similar length
 SEARCH_DEFAULTS = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "length_penalty": None}
@@ -25,6 +25,7 @@ def model_answerer(
     return_scores: bool = False,
     lexicon: Lexicon | None = None,
     sentences: bool = False,
+    spell_out: Callable[[str], str] | None = None,
     align: bool = False,
     **settings: Any,
 ) -> Answerer:
@@ -51,6 +52,7 @@ def model_answerer(
         scored=return_scores,
         lexicon=lexicon,
         sentences=sentences,
+        spell_out=spell_out,
         align=align,
     )
 

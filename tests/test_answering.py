@@ -21,7 +21,8 @@ from maskdec.hub.card import describe_model, render_card
 from maskdec.loading import load_model
 from maskdec.training import load_recipe, train
 from maskdec.training.models import new_model
-from modeling_maskdec.answering import Answerer, Output, batches_by_length, split_sentence
+from modeling_maskdec.answering import Answerer, Output, batches_by_length
+from modeling_maskdec.words import split_sentence
 
 pytestmark = pytest.mark.filterwarnings("error::maskdec.MaskDecWarning")
 

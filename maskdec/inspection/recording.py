@@ -15,12 +15,12 @@ from torch import Tensor
 from maskdec.inspection.counters import counters_of
 from maskdec_audit.modes import evaluating
 from maskdec_audit.tables import Axis
-from modeling_maskdec.answering import decode_output
 from modeling_maskdec.attention import AttentionSteps
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.counters import Layout, token_ids
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import answer_limit, checked_text, quoted, unfamiliarity, working_rows
+from modeling_maskdec.words import decode_output
 
 AttentionName = Literal["encoder", "decoder", "cross"]
 MODULE_NAMES: dict[AttentionName, str] = {
