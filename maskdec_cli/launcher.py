@@ -1,7 +1,7 @@
 """`--processes N`: a launcher for one machine.
 
-Unlike torchrun it waits for a checkpoint however long that takes, imports no torch itself, opens no port beyond
-loopback, leaves no workers behind when it is killed, and reports a failure in one line.
+Unlike torchrun's, its workers meet through a file and on loopback alone, and end with it even when it is killed. It
+reports a failure in one line, and imports no torch itself.
 """
 
 import multiprocessing
@@ -18,6 +18,7 @@ from multiprocessing.queues import SimpleQueue
 from pathlib import Path
 
 from maskdec_cli.console import plain_output
+from maskdec_io.cores import usable_cores
 from modeling_maskdec.errors import MaskDecError
 
 STOP_SIGNALS = signal.SIGINT, signal.SIGTERM
@@ -88,8 +89,7 @@ def _wait_for(workers: list[multiprocessing.Process]) -> list[int | None]:
 def _work(work: Callable[[], None], rank: int, count: int, meeting: str, stop: Connection, errors: SimpleQueue) -> None:
     threading.Thread(target=_follow_parent, args=(stop,), daemon=True).start()
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE=str(count), LOCAL_WORLD_SIZE=str(count))
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    os.environ.setdefault("OMP_NUM_THREADS", str(max(cores // count, 1)))
+    os.environ.setdefault("OMP_NUM_THREADS", str(max(usable_cores() // count, 1)))
     if os.name == "posix":  # where the first interface is loopback, under a name that the backends know
         for backend in "GLOO", "NCCL":
             os.environ.setdefault(f"{backend}_SOCKET_IFNAME", socket.if_indextoname(1))

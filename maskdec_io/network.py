@@ -1,12 +1,12 @@
 """The exported graph in ONNX Runtime, spread over the processor's cores."""
 
-import os
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 
+from maskdec_io.cores import usable_cores
 from modeling_maskdec.errors import MaskDecError
 
 try:
@@ -28,7 +28,7 @@ class Network:
     def __init__(self, graph: Path, width: int, pad: int, threads: int | None = None) -> None:
         if threads is not None and threads < 1:
             raise MaskDecError(f"threads must be 1 or more, not {threads}.")
-        self.width, self.pad, self.threads = width, pad, threads or _usable_cores()
+        self.width, self.pad, self.threads = width, pad, threads or usable_cores()
         self.session = cache(partial(_open, graph))
         self.pool = ThreadPoolExecutor(self.threads)
 
@@ -61,7 +61,3 @@ def _open(graph: Path, threads: int, plans_memory: bool) -> onnxruntime.Inferenc
         return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
     except Exception as error:  # ONNX Runtime's errors share no narrower class
         raise MaskDecError(f"cannot load {graph}: {error}") from error
-
-
-def _usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
