@@ -18,6 +18,7 @@ from tqdm import tqdm
 
 from maskdec.evaluation import evaluate, group_by_source
 from maskdec.loading import load_model
+from maskdec.threads import sharing_cores
 from maskdec.training.batches import Examples, training_batches
 from maskdec.training.calibration import calibrate, has_both_kinds
 from maskdec.training.checkpoints import Progress, TrainingState, read_checkpoint
@@ -59,11 +60,12 @@ def train(
         if resume and processes.on_main(folder.predates_max_tokens):  # other passes would give other weights
             recipe = replace(recipe, training=replace(recipe.training, max_tokens=None))
         run = Run(recipe, folder, processes, resume)
-        if results := run.begin(resume, overwrite):
-            return results
-        with closing(run.log):
-            run.learn()
-        return run.export()
+        with sharing_cores(run.model, reproducible=True):
+            if results := run.begin(resume, overwrite):
+                return results
+            with closing(run.log):
+                run.learn()
+            return run.export()
 
 
 class Run:
@@ -169,7 +171,7 @@ class Run:
                 self.folder.publish(staged)
             return results
 
-        results = self.processes.on_main(on_main)
+        results = self.processes.on_main_at_length(on_main)
         # Gloo's threads free the last broadcast's tensors, and abort a process whose Python is exiting by then.
         self.processes.wait_for_everyone()
         return results

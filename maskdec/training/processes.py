@@ -5,7 +5,9 @@ import signal
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import timedelta
 from typing import TypeVar
+from uuid import uuid4
 
 import torch
 import torch.distributed as dist
@@ -16,6 +18,7 @@ from maskdec.training.recipe import TrainingSettings
 from modeling_maskdec.errors import MaskDecError
 
 T = TypeVar("T")
+LONGEST_WAIT = timedelta(days=7)
 
 
 class Processes:
@@ -66,6 +69,22 @@ class Processes:
         if failure:
             raise failure
         return result
+
+    def on_main_at_length(self, work: Callable[[], T]) -> T:
+        """`on_main` for work of any duration. A collective would time out, so the others wait on the store."""
+        if self.count == 1:
+            return work()
+        store, key = dist.group.WORLD.get_group_store(), self.on_main(lambda: uuid4().hex)  # type: ignore[union-attr]
+
+        def work_and_tell() -> T:
+            try:
+                return work()
+            finally:
+                store.set(key, "done")
+
+        if not self.is_main:
+            store.wait([key], LONGEST_WAIT)
+        return self.on_main(work_and_tell)
 
     @contextmanager
     def explaining_failures(self) -> Iterator[None]:
