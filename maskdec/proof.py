@@ -15,6 +15,7 @@ from tqdm import tqdm
 from maskdec.tasks import Task, recorded_task, task_record
 from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.cases import Case
+from maskdec.threads import sharing_cores
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.generation_maskdec import LIMITS, TOKEN_IDS, TRAINER_MAX_LENGTH, beyond_greedy
 from modeling_maskdec.pipeline_maskdec import answer_texts, encode_batch
@@ -69,13 +70,14 @@ def _prove(task: Task, model: Any, tokenizer: Any, max_contexts: int) -> Proof:
             "Use fewer layers or narrower patterns, or raise max_contexts."
         )
     contexts, margin, worst = 0, torch.inf, Case("", [])
-    for batch in tqdm(_batches(cases.cases), desc="proving", unit=" batches", disable=None, leave=False):
-        margins = _margins(model, tokenizer, batch)
-        contexts += len(batch)
-        if margins.min() < margin:
-            margin, worst = float(margins.min()), batch[int(margins.argmin())]
-        if margin < 0:
-            break
+    with sharing_cores(model):
+        for batch in tqdm(_batches(cases.cases), desc="proving", unit=" batches", disable=None, leave=False):
+            margins = _margins(model, tokenizer, batch)
+            contexts += len(batch)
+            if margins.min() < margin:
+                margin, worst = float(margins.min()), batch[int(margins.argmin())]
+            if margin < 0:
+                break
     problem, working, is_wrong = worst.source, "".join(worst.tokens[:-1]), margin < 0 and cases.real
     if margin < 0 and not cases.real and (found := _wrongly_answered(task, model, tokenizer)):
         problem, working, is_wrong = found, "", True
@@ -85,9 +87,15 @@ def _prove(task: Task, model: Any, tokenizer: Any, max_contexts: int) -> Proof:
         f"decoded greedily by these weights in {dtype}"
     )
     # A smaller lead could be lost to the rounding of another batch shape or kernel.
-    required = max(1e-3, 128 * torch.finfo(model.dtype).eps)
+    required = max(1e-3, 128 * _rounding(model))
     answer = answer_texts(model, tokenizer, [problem])[0]
     return Proof(cases.field, cases.sight, scope, contexts, margin, required, problem, working, answer, is_wrong)
+
+
+def _rounding(model: Any) -> float:
+    """The relative step between the numbers in a matrix product. torch can be set to round them to TF32 or bf16."""
+    backend = torch.backends.cuda if model.device.type == "cuda" else torch.backends.mkldnn
+    return max(torch.finfo(model.dtype).eps, {"tf32": 2**-10, "bf16": 2**-7}.get(backend.matmul.fp32_precision, 0))
 
 
 def _require_plain_decoding(task: Task, model: Any, tokenizer: Any) -> None:

@@ -3,6 +3,7 @@ import random
 
 import pytest
 import torch
+from pretend_gpu import pretend_gpu
 from support import BOS, PLACE_MASKS, PLUS, STORED, tiny_model
 from transformers import AutoModel, AutoTokenizer
 
@@ -179,3 +180,11 @@ def test_a_model_with_working_is_proved_and_a_damaged_one_gets_a_real_counterexa
     problem = parse_problem(proof.problem)
     assert proof.counterexample and not proof.passed
     assert proof.answer != str(OPERATIONS[problem.operator](int(problem.left), int(problem.right)))
+
+
+def test_the_margin_allows_for_tf32_on_a_gpu(monkeypatch):
+    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+    model = tiny_model(**ONE_LAYER)
+    assert prove(model, TOKENIZER).required_margin == 1e-3
+    with pretend_gpu():
+        assert prove(model.to("cuda"), TOKENIZER).required_margin == 1 / 8
