@@ -1,5 +1,6 @@
 """How every process of every command writes."""
 
+import gc
 import io
 import os
 import sys
@@ -19,6 +20,17 @@ def plain_output() -> Iterator[None]:
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: print(f"warning: {message}", file=sys.stderr)
         yield
+
+
+@contextmanager
+def quick_imports() -> Iterator[None]:
+    """torch and transformers make a million objects that stay. Searching them for garbage is a quarter of the start."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def exit_status(command: Callable[[], int | None]) -> int:
