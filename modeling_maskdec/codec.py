@@ -4,14 +4,17 @@ import itertools
 import json
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from .spelling import Spelling
+from .spelling import TAGS_START, Spelling
 
 # Full-width forms only: NFKC would also read 2² as 22.
-PLAIN_FORMS = {code: code - 0xFEE0 for code in range(0xFF01, 0xFF5F)} | str.maketrans("−×", "-*")
+PLAIN_FORMS = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | {ord("−"): "-", ord("×"): "*"}
+# What word processors put into text: curly apostrophes, fixed spaces, soft hyphens and other invisible marks.
+TYPESET_FORMS = {"’": "'", "\xa0": " ", **dict.fromkeys("\xad\u200b\u2060\ufe0e\ufe0f\ufeff", "")}
+MARKERS = {"<pad>", "<bos>", "<eos>"}
 
 # MaskDecTokenizer describes them. A folder that was saved before a setting existed has its default.
 DEFAULT_SETTINGS: dict[str, Any] = {
@@ -39,27 +42,39 @@ class TextCodec:
         self._source = Spelling(self.source_separator, self.feature_separator, self.normalization)
         self._target = Spelling(self.target_separator, None, self.normalization)
         self._seen = {False: set(self.source_symbols or ()), True: set(self.target_symbols or ())}
-        self._by_folded_case = {token.casefold(): token for token in self.source_symbols or () if self.fold_case}
+        self._fixed, known = {*MARKERS, *self.working}, self._seen[False]
+        self.by_folded_case = {token.casefold(): token for token in self.source_symbols or () if self.fold_case}
+        letters = {"", *"".join(known)} if known else ()
+        typeset = {ord(one): plain for one, plain in TYPESET_FORMS.items() if one not in letters and plain in letters}
+        self.plain_forms = PLAIN_FORMS if self.arithmetic else typeset
 
-    def clean(self, text: str) -> str:
-        """Write `1 + 100`, `1+100=` or `１＋１００` as `1+100`. A gap between digits stays: it may part two numbers."""
-        if not self.arithmetic:
+    def clean(self, text: str, target: bool = False) -> str:
+        """The text without what is no part of it. Every way of encoding starts here.
+
+        A sum such as `1 + 100`, `1+100=` or `１＋１００` becomes `1+100`. A gap between digits stays: it may part two
+        numbers. Other text loses the spaces at its ends, and a source its typeset forms unless training had them.
+        """
+        if self.arithmetic:
+            text = " ".join(text.translate(self.plain_forms).split())
+            return (re.sub(r"(?<![0-9]) | (?![0-9])", "", text) if " " in text else text).rstrip("=")
+        text = text if target or text.isascii() else text.translate(self.plain_forms)
+        if not self.strips(target):
             return text
-        text = " ".join(text.translate(PLAIN_FORMS).split())
-        return re.sub(r"(?<![0-9]) | (?![0-9])", "", text).removesuffix("=")
+        has_tags = self.feature_separator is not None and not target and TAGS_START in text
+        return TAGS_START.join(map(str.strip, text.rsplit(TAGS_START, 1))) if has_tags else text.strip()
+
+    def strips(self, target: bool = False) -> bool:
+        """Spaces at the ends are data only where text is taken exactly, and a space may be one of its symbols."""
+        return self.normalization is not None or (bool(self._seen[target]) and " " not in self._seen[target])
 
     def split_texts(self, texts: Iterable[str], target: bool = False) -> Iterable[list[str]]:
         """Each text's tokens in written order, known or not. A spelled-out special token stays text."""
         return map(self._splitter(target, special_tokens=False), texts)
 
-    def encode_texts(self, texts: Sequence[str], target: bool = False) -> list[list[int]]:
+    def encode_texts(self, texts: Iterable[str], target: bool = False) -> list[list[int]]:
         """The ids of many texts, quickly. A spelled-out special token stays text."""
-        vocab, unknown = self.get_vocab(), self.unk_token_id
-        order, ending = -1 if self.reverse else 1, [self.eos_token_id] if target else []
-        rows = (
-            map(self._frame, self.split_texts(texts)) if self.framed and not target else self.split_texts(texts, target)
-        )
-        return [[vocab.get(token, unknown) for token in row[::order]] + ending for row in rows]
+        vocab, unknown, ending = self.get_vocab(), self.unk_token_id, [self.eos_token_id] if target else []
+        return [[vocab.get(token, unknown) for token in row] + ending for row in self._model_tokens(texts, target)]
 
     def unseen(self, tokens: Iterable[str], target: bool = False) -> list[str]:
         """The symbols among `tokens` that this side never had in training, each once."""
@@ -74,19 +89,25 @@ class TextCodec:
     def decode_answer(self, ids: Sequence[int]) -> str:
         """The answer alone. A generated <unk> or <bos> stays visible, so that a broken one cannot pass for right."""
         ids = ids[: ids.index(self.eos_token_id)] if self.eos_token_id in ids else ids
-        dropped = {self.pad_token, *self.working}
-        tokens = [token for token in self._tokens_of(ids) if token and token not in dropped]
-        return self._answer(self._in_model_order(tokens))
+        return self._text_of(ids, skipped={self.pad_token, *self.working})
 
     def convert_tokens_to_string(self, tokens: list[str]) -> str:
         return self._write(self._in_model_order(tokens))
 
-    def _answer(self, tokens: list[str]) -> str:
-        text = self._write(tokens)
-        return re.sub(r"(?<![0-9])0+(?=[0-9])", "", text) if self.drop_leading_zeros else text
+    def _model_tokens(self, texts: Iterable[str], target: bool, special_tokens: bool = False) -> Iterable[list[str]]:
+        """Each text's tokens as the model reads them."""
+        rows = map(self._splitter(target, special_tokens), texts)
+        return map(self._in_model_order, map(self._frame, rows) if self.framed and not target else rows)
+
+    def _text_of(self, ids: Iterable[int], skipped: Collection[str]) -> str:
+        """With tokens to skip, this is an answer. <bos> and <eos> go last, since they part packed answers."""
+        ends = self.bos_token, self.eos_token
+        tokens = [token for token in self._tokens_of(ids) if token and (token not in skipped or token in ends)]
+        text = self._write([token for token in self._in_model_order(tokens) if token not in skipped])
+        return re.sub(r"(?<![0-9])0+(?=[0-9])", "", text) if skipped and self.drop_leading_zeros else text
 
     def _write(self, tokens: list[str]) -> str:
-        markers, pieces, previous = self._markers(), [], None
+        pieces, previous = [], None
         for token in tokens:
             if self._source.is_tag(token) and previous is not None and self._source.is_tag(previous):
                 pieces.append(self.feature_separator + self.symbol(token))
@@ -94,40 +115,39 @@ class TextCodec:
                 pieces.append(self.symbol(token))  # separators stand only between symbols
             else:
                 pieces.append(token)
-            previous = None if token in markers else token
+            previous = None if token in MARKERS else token
         text = "".join(pieces)
         return unicodedata.normalize("NFC", text) if self.compose else text
 
     def _frame(self, tokens: list[str]) -> list[str]:
         known, letters = self._seen[False], sum(not self._source.is_tag(token) for token in tokens)
-        tokens = [token if not known or token in known else "<unk>" for token in tokens if token]
+        tokens = [token if not known or token in known else "<unk>" for token in tokens]
         return ["<bos>", *tokens[:letters], "<eos>", *tokens[letters:]]
 
     def _source_tokens(self, text: str) -> list[str]:
-        tokens, known, other_case = self._source.tokens(text), self._seen[False] or (), self._by_folded_case
+        tokens, known, other_case = self._source.tokens(text), self._seen[False] or (), self.by_folded_case
         return (
             [one if one in known else other_case.get(one.casefold(), one) for one in tokens] if other_case else tokens
         )
-
-    def _markers(self) -> set[str]:
-        return {self.pad_token, self.bos_token, self.eos_token}
 
     def _in_model_order(self, tokens: list[str]) -> list[str]:
         """Reversing twice restores the text, so this goes both ways. Markers and working stay in place."""
         if not self.reverse:
             return tokens
-        runs = itertools.groupby(tokens, {*self._markers(), *self.working}.__contains__)
+        if self._fixed.isdisjoint(tokens):
+            return tokens[::-1]
+        runs = itertools.groupby(tokens, self._fixed.__contains__)
         return [token for fixed, run in runs for token in (run if fixed else reversed(list(run)))]
 
     def _splitter(self, target: bool, special_tokens: bool) -> Callable[[str], list[str]]:
         tokens_of = self._target.tokens if target else self._source_tokens
         whole = [token for token, is_special in self._added_tokens().items() if special_tokens or not is_special]
         if not whole:
-            return tokens_of
+            return lambda text: tokens_of(self.clean(text, target))
         added = re.compile(f"({'|'.join(map(re.escape, sorted(whole, key=len, reverse=True)))})")
 
         def split(text: str) -> list[str]:
-            parts = enumerate(added.split(text))
+            parts = enumerate(added.split(self.clean(text, target)))
             return [token for index, part in parts for token in ([part] if index % 2 else tokens_of(part))]
 
         return split

@@ -1,7 +1,9 @@
 """One token a symbol, with fixed ids for the digits and the special tokens."""
 
+import json
 import threading
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, processors
@@ -11,6 +13,7 @@ from .agreement import check_tokenizer_files
 from .codec import TextCodec
 from .errors import MaskDecError
 from .spelling import FIXED_TOKENS, Normalization, Spelling
+from .tokenizer_json import tokenizer_json
 
 # Padding, truncation and the target mode are state of the backend. Shared, since a lock cannot be copied or pickled.
 _BACKEND_LOCK = threading.RLock()
@@ -22,7 +25,7 @@ class MaskDecTokenizer(TextCodec, TokenizersBackend):
     Args:
         symbols: the tokens that follow the fixed ids 0 to 15.
         reverse: put the last symbol first, so that numbers start at their lowest digit. Decoding undoes it.
-        arithmetic: whether `clean` reads its text as a sum.
+        arithmetic: whether text is read as a sum, so that `1 + 100 =` is `1+100`.
         source_separator: what stands between a source's symbols. Without it, each character is a symbol.
         target_separator: the same for a target.
         feature_separator: what stands between the tags that follow a source's last tab.
@@ -60,7 +63,7 @@ class MaskDecTokenizer(TextCodec, TokenizersBackend):
         vocab: dict[str, int] | None = None,
         **kwargs: Any,
     ) -> None:
-        if "name_or_path" in kwargs and not ("pad_token" in kwargs and (vocab or kwargs.get("tokenizer_file"))):
+        if "name_or_path" in kwargs and not ("pad_token" in kwargs and vocab):
             # transformers would go on with the default symbols and order, and the model would answer wrongly.
             raise MaskDecError(
                 f"{kwargs['name_or_path']} lacks tokenizer.json or tokenizer_config.json: save the tokenizer too."
@@ -107,11 +110,17 @@ class MaskDecTokenizer(TextCodec, TokenizersBackend):
         check_tokenizer_files(pretrained_model_name_or_path, MaskDecTokenizer.__init__.__annotations__, kwargs)
         return super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
 
-    def save_pretrained(self, *args: Any, **kwargs: Any) -> tuple[str, ...]:
+    @classmethod
+    def convert_to_native_format(cls, trust_remote_code: bool = False, **kwargs: Any) -> dict[str, Any]:
+        """Only the vocabulary is read from tokenizer.json. Its other parts follow from the settings."""
+        file = kwargs.pop("tokenizer_file", None)
+        return kwargs | {"vocab": json.loads(Path(file).read_bytes())["model"]["vocab"] if file else None}
+
+    def _save_pretrained(self, *args: Any, **kwargs: Any) -> tuple[str, ...]:
         with _BACKEND_LOCK:
-            self._tokenizer.no_padding()  # the last call's settings are no part of the tokenizer
-            self._tokenizer.no_truncation()
-            return super().save_pretrained(*args, **kwargs)
+            files = super()._save_pretrained(*args, **kwargs)
+            Path(files[-1]).write_text(tokenizer_json(self), encoding="utf-8")
+        return files
 
     def _switch_to_input_mode(self) -> None:
         self._encoding_targets = False
@@ -124,38 +133,26 @@ class MaskDecTokenizer(TextCodec, TokenizersBackend):
         )
 
     def _encode_plus(self, text: Any, text_pair: Any = None, **kwargs: Any) -> BatchEncoding:
+        as_typed = text_pair is not None or kwargs.get("is_split_into_words") or kwargs.get("return_offsets_mapping")
+        if as_typed and (self.reverse or self.framed or self.fold_case or {self._source, self._target} != {Spelling()}):
+            raise MaskDecError(
+                "A tokenizer that reverses, separates or normalises takes no text pairs or split words, "
+                "and gives no offsets."
+            )
         with _BACKEND_LOCK:
-            if (
-                self.reverse
-                or self.framed
-                or self.fold_case
-                or self._source != Spelling()
-                or self._target != Spelling()
-            ):
-                if text_pair is not None or kwargs.get("is_split_into_words") or kwargs.get("return_offsets_mapping"):
-                    raise MaskDecError(
-                        "A tokenizer that reverses, separates or normalises takes no text pairs or split words, "
-                        "and gives no offsets."
-                    )
-                as_text = kwargs.get("split_special_tokens", self.split_special_tokens)
-                split = self._splitter(self._encoding_targets, special_tokens=not as_text)
+            if not as_typed:
+                special_tokens = not kwargs.get("split_special_tokens", self.split_special_tokens)
                 # As separate words, since joined again they could spell a special token: ">dap<".
-                rows = [self._in_model_order(split(one)) or [""] for one in ([text] if isinstance(text, str) else text)]
-                rows = list(map(self._frame, rows)) if self.framed and not self._encoding_targets else rows
+                rows = [row or [""] for row in self._model_tokens(_texts(text), self._encoding_targets, special_tokens)]
                 text, kwargs["is_split_into_words"] = rows[0] if isinstance(text, str) else rows, True
             return super()._encode_plus(text, text_pair, **kwargs)
 
     def _decode(self, token_ids: Any, skip_special_tokens: bool = False, **_unused: Any) -> str:
         """Labels and the Trainer's predictions mark padding with -100."""
         ids = [token_ids] if isinstance(token_ids, int) else token_ids
-        ids = ids["input_ids"] if isinstance(ids, dict) else ids
-        pad = self.pad_token_id
-        tokens = [token or "" for token in self._tokens_of(pad if token == -100 else token for token in ids)]
-        if not skip_special_tokens:
-            return self._write(self._in_model_order([token for token in tokens if token]))
-        working, special = {"", *self.working}, set(self.all_special_tokens)
-        answer = self._in_model_order([token for token in tokens if token not in working])
-        return self._answer([token for token in answer if token not in special])
+        ids, pad = ids["input_ids"] if isinstance(ids, dict) else ids, self.pad_token_id
+        skipped = {*self.all_special_tokens, *self.working} if skip_special_tokens else ()
+        return self._text_of((pad if token == -100 else token for token in ids), skipped)
 
     def _tokens_of(self, ids: Iterable[int]) -> list[str | None]:
         with _BACKEND_LOCK:
@@ -163,6 +160,13 @@ class MaskDecTokenizer(TextCodec, TokenizersBackend):
 
     def _added_tokens(self) -> dict[str, bool]:
         return {token.content: token.special for token in self.added_tokens_decoder.values()}
+
+
+def _texts(given: Any) -> Sequence[str]:
+    texts = given if isinstance(given, list | tuple) else [given]
+    for text in (text for text in texts if not isinstance(text, str)):
+        raise MaskDecError(f"A text input must be a str or a list of them, not {text!r:.60}.")
+    return texts
 
 
 MaskDecTokenizer.register_for_auto_class()

@@ -15,7 +15,7 @@ from maskdec import MaskDecError, MaskDecTokenizer
 
 TOKENIZER_FILES = Path(__file__).parents[2] / "tokenizer_files"
 SYMBOLS = "-*a !t̪ː.\n한<>pd"
-BOTH_WAYS = [MaskDecTokenizer(SYMBOLS), MaskDecTokenizer(SYMBOLS, reverse=True)]
+BOTH_WAYS = [MaskDecTokenizer(SYMBOLS, reverse, arithmetic=False) for reverse in (False, True)]
 both_ways = pytest.mark.parametrize("tokenizer", BOTH_WAYS, ids=["written", "reversed"])
 
 
@@ -25,7 +25,7 @@ def test_worked_examples(load):
     assert type(tokenizer) is MaskDecTokenizer
     special = tokenizer.pad_token_id, tokenizer.unk_token_id, tokenizer.bos_token_id, tokenizer.eos_token_id
     assert special == (12, 13, 14, 15)
-    assert tokenizer("0123456789+=").input_ids == list(range(12))
+    assert tokenizer("0123456789+=0").input_ids == [*range(12), 0]
     assert tokenizer("1+100", padding="max_length", max_length=7).input_ids == [1, 10, 1, 0, 0, 12, 12]
     assert tokenizer("<bos>101<eos>").input_ids == [14, 1, 0, 1, 15]
     assert tokenizer("1+100", text_target="101").labels == [1, 0, 1, 15]
@@ -108,6 +108,26 @@ def test_an_error_does_not_leave_the_target_mode_on():
 def test_clean(typed, cleaned):
     assert MaskDecTokenizer().clean(typed) == cleaned
     assert MaskDecTokenizer(arithmetic=False).clean(typed) == typed
+    for tokenizer in MaskDecTokenizer(), MaskDecTokenizer(reverse=True):
+        assert tokenizer(typed, text_target=" 34\n") == tokenizer(cleaned, text_target="34")
+
+
+@pytest.mark.parametrize("typed", [" it's", "it's \r\n", "\xa0it’s", "\ufeffi\xadt's", "IT'S"])
+def test_what_is_no_part_of_a_word_is_dropped(typed):
+    letters = list("it's ")
+    tokenizer = MaskDecTokenizer(letters, False, False, normalization="NFD", source_symbols=letters, fold_case=True)
+    assert tokenizer.tokenize(typed) == list("it's")
+
+
+def test_spaces_stay_where_they_are_data_and_go_around_tags():
+    exact = MaskDecTokenizer("a ’", arithmetic=False, source_symbols=list("a ’"), target_symbols=list("a "))
+    assert exact.tokenize(" a’ ") == list(" a’ ") and len(exact(text_target=" a ").input_ids) == 4
+    tagged = MaskDecTokenizer(["a", "\tN"], arithmetic=False, feature_separator=";", normalization="NFD")
+    assert tagged.tokenize(" a \t N\n") == ["a", "\tN"]
+
+
+def test_a_plain_tokenizer_gives_offsets():
+    assert MaskDecTokenizer()("1+2", return_offsets_mapping=True).offset_mapping == [(0, 1), (1, 2), (2, 3)]
 
 
 def test_symbols_are_characters():
@@ -117,7 +137,7 @@ def test_symbols_are_characters():
 
 @pytest.mark.parametrize("reverse", [False, True])
 @given(
-    word=st.text("aé한 ", min_size=1, max_size=6),
+    word=st.text("aé한 ", min_size=1, max_size=6).filter(lambda word: word == word.strip()),
     tags=st.lists(st.sampled_from(["V", "PST", "a"]), min_size=1, max_size=3),
     phones=st.lists(st.sampled_from(["a", "aː", "t͡ʃ", "1"]), min_size=1, max_size=6),
 )
