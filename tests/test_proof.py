@@ -1,5 +1,6 @@
 import json
 import random
+from functools import partial
 
 import pytest
 import torch
@@ -182,8 +183,10 @@ def test_a_model_with_working_is_proved_and_a_damaged_one_gets_a_real_counterexa
     assert proof.answer != str(OPERATIONS[problem.operator](int(problem.left), int(problem.right)))
 
 
-def test_the_margin_allows_for_tf32_on_a_gpu(monkeypatch):
-    monkeypatch.setattr(torch.backends.cuda.matmul, "fp32_precision", "tf32")
+def test_the_margin_allows_for_tf32_on_a_gpu(request):
+    matmul = torch.backends.cuda.matmul
+    request.addfinalizer(partial(setattr, matmul, "fp32_precision", matmul.fp32_precision))
+    matmul.fp32_precision = "tf32"
     model = tiny_model(**ONE_LAYER)
     assert prove(model, TOKENIZER).required_margin == 1e-3
     with pretend_gpu():

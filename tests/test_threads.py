@@ -37,9 +37,8 @@ class Machine:
 
     def cpu_times(self, percpu):
         forbidden = SimpleNamespace(user=self.now, system=0)  # always busy, and no concern of ours
-        return [SimpleNamespace(user=self.ours / self.cores, system=self.others / self.cores)] * self.cores + [
-            forbidden
-        ]
+        each = SimpleNamespace(user=self.ours / self.cores, system=self.others / self.cores)
+        return [each] * self.cores + [forbidden]
 
     def after_a_second(self, model, taken):
         self.now, self.others = self.now + 1, self.others + taken
