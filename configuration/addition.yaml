@@ -1,5 +1,5 @@
 # The classic encoder-decoder: sinusoidal positions, the pad, causal and cross masks, digits in written order.
-format_version: 2
+format_version: 3
 task: arithmetic
 model:
   d_model: 64

@@ -1,5 +1,5 @@
 # Addition and subtraction of up to 5 digits and multiplication of up to 2, in one model with the plain masks.
-format_version: 2
+format_version: 3
 task: arithmetic
 model:
   d_model: 96

@@ -1,5 +1,5 @@
 # Trains on at most 10 letters and copies any number of them: step i sees letter i, and past the end it sees none.
-format_version: 2
+format_version: 3
 task: copy
 model:
   d_model: 32

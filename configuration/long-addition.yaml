@@ -1,5 +1,5 @@
 # Trains on at most 8 digits and adds any number of them: the masks line the digits up, and there are no positions.
-format_version: 2
+format_version: 3
 task: arithmetic
 model:
   d_model: 64

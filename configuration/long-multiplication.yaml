@@ -1,5 +1,5 @@
 # Trains on at most 8 digits and multiplies any two whole numbers, with a row of working for each digit of b.
-format_version: 2
+format_version: 3
 task: multiplication
 model:
   d_model: 96

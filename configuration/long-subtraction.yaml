@@ -1,5 +1,5 @@
 # Trains on at most 8 digits and subtracts any two whole numbers. One row compares them, and the next one subtracts.
-format_version: 2
+format_version: 3
 task: subtraction
 model:
   d_model: 96

@@ -1,5 +1,5 @@
 # Your own pairs: maskdec train pairs --data.train FILE --output DIR. `auto` follows the number of pairs.
-format_version: 2
+format_version: 3
 task: pairs
 model:
   d_model: auto

@@ -1,5 +1,5 @@
 # Trains on at most 10 bits. Step i sees bit i and the parity so far, which it wrote as working one step before.
-format_version: 2
+format_version: 3
 task: parity
 model:
   d_model: 32

@@ -1,5 +1,5 @@
 # Trains on at most 10 letters and reverses any number of them: step i sees the letter that has i letters after it.
-format_version: 2
+format_version: 3
 task: reverse
 model:
   d_model: 32

@@ -1,5 +1,5 @@
 # Pairs that read left to right: maskdec train words --data.train FILE --output DIR. `auto` follows the number of pairs.
-format_version: 2
+format_version: 3
 task: words
 model:
   d_model: auto

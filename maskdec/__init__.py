@@ -16,6 +16,7 @@ from maskdec.inspection import (
     view_mask,
 )
 from maskdec.tasks.arithmetic.operands import add_operand_warnings
+from maskdec_io import migrations
 from modeling_maskdec.bands import Pattern
 from modeling_maskdec.configuration_maskdec import COMPLETIONS, MaskDecConfig
 from modeling_maskdec.counters import Count, Layout
@@ -24,6 +25,7 @@ from modeling_maskdec.masks import create_causal_mask, create_cross_mask, create
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration, MaskDecModel
 from modeling_maskdec.patterns import At, Causal, Chunked, Global, Place, Prefix, Segments, Strided, When, Window
 from modeling_maskdec.pipeline_maskdec import MaskDecPipeline
+from modeling_maskdec.saving import SelfContainedModel
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 __all__ = [
@@ -60,6 +62,7 @@ __all__ = [
 ]
 
 COMPLETIONS.append(add_operand_warnings)
+SelfContainedModel.migrate = migrations.saved_model
 AutoConfig.register(MaskDecConfig.model_type, MaskDecConfig)
 AutoModel.register(MaskDecConfig, MaskDecForConditionalGeneration)
 AutoModelForSeq2SeqLM.register(MaskDecConfig, MaskDecForConditionalGeneration)

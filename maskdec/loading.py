@@ -15,8 +15,10 @@ from transformers import GenerationConfig
 from transformers.utils import logging
 
 from maskdec.hub.errors import explain
-from maskdec.model_checks import check_config_is_whole, check_direction, check_generation_settings, check_weights
-from modeling_maskdec.configuration_maskdec import MaskDecConfig
+from maskdec.model_checks import check_config_is_whole, check_generation_settings, check_weights
+from maskdec_io import migrations
+from modeling_maskdec.agreement import require_same
+from modeling_maskdec.configuration_maskdec import FORMAT_VERSION, MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
@@ -30,8 +32,9 @@ def load_model(
     try:
         _check_exists(location)
         with _quiet():
-            model = _load_weights(location, _load_config(location))
-            return model.to(device), _load_tokenizer(location, model.config)
+            config = _load_config(location)
+            tokenizer = _load_tokenizer(location, config)
+            return _load_weights(location, config).to(device), tokenizer
     except (MaskDecError, OSError) as error:
         raise MaskDecError(f"cannot load {path_or_repo}: {error}") from error
 
@@ -62,7 +65,7 @@ def _load_config(location: str) -> MaskDecConfig:
         config = MaskDecConfig.from_dict(dict(settings))
     except (ValueError, TypeError, AttributeError, StrictDataclassError) as error:
         raise MaskDecError(f"config.json is not valid: {_one_line(error)}") from error
-    check_config_is_whole(settings)
+    check_config_is_whole(migrations.with_later_fields(settings))
     return config
 
 
@@ -90,8 +93,8 @@ def _load_tokenizer(location: str, config: MaskDecConfig) -> MaskDecTokenizer:
         raise MaskDecError(f"the tokenizer's files are not valid ({error!r})") from error
     if len(tokenizer) > config.vocab_size:
         raise MaskDecError(f"the tokenizer has {len(tokenizer)} symbols, but the model only {config.vocab_size}")
-    if config.trained_tokenizer is None and config.trained_source_length is not None:
-        check_direction(Path(location, "recipe.yaml"), tokenizer.reverse)
+    if config.format_version < FORMAT_VERSION and (reverse := migrations.direction(vars(config), location)) is not None:
+        require_same("reverse", "recipe.yaml", reverse, "tokenizer_config.json", tokenizer.reverse)
     return tokenizer
 
 

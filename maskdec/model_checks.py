@@ -5,22 +5,17 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import torch
-import yaml
 from safetensors import SafetensorError, safe_open
 
-from modeling_maskdec.agreement import require_same
-from modeling_maskdec.configuration_maskdec import Length, MaskDecConfig, described, fits
+from modeling_maskdec.configuration_maskdec import PATTERN_FIELDS, Length, MaskDecConfig, described, fits
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 
-# The fields that shape the answers, by the format version that added them. A default must not stand in for a lost one.
-FIELDS_SINCE = {
-    1: (
-        *("format_version", "num_attention_heads", "pre_norm", "positions", "segment_token_id", "offset_bias"),
-        *("encoder_pattern", "decoder_pattern", "cross_pattern"),
-    ),
-    2: ("vocabulary", "counters", "encoder_bias", "decoder_bias", "cross_bias", "row_for_each_token_before"),
-}
+# The fields that shape the answers. A default must not stand in for a lost one.
+REQUIRED_FIELDS = (
+    *("format_version", "num_attention_heads", "pre_norm", "positions", "segment_token_id", "offset_bias", "null_key"),
+    *("vocabulary", "counters", "row_for_each_token_before", *PATTERN_FIELDS),
+)
 Count = Annotated[int, range(2**28)]
 GENERATION_KINDS: dict[str, Any] = {
     **dict.fromkeys(("max_length", "max_new_tokens", "num_beams", "num_return_sequences"), Length),
@@ -31,10 +26,9 @@ GENERATION_KINDS: dict[str, Any] = {
 
 
 def check_config_is_whole(stored: Mapping[str, Any]) -> None:
-    for version, names in FIELDS_SINCE.items():
-        for name in names:
-            if name not in stored and version <= stored.get("format_version", 1):
-                raise MaskDecError(f"config.json lacks {name}")
+    for name in REQUIRED_FIELDS:
+        if name not in stored:
+            raise MaskDecError(f"config.json lacks {name}")
 
 
 def check_generation_settings(stored: Mapping[str, Any], config: MaskDecConfig) -> None:
@@ -70,12 +64,3 @@ def check_weights(file: Path, config: MaskDecConfig) -> None:
     for name, tensor in found.items():
         if not tensor.is_floating_point() or not tensor.isfinite().all():
             raise MaskDecError(f"in model.safetensors, {name} does not hold finite floating-point numbers")
-
-
-def check_direction(recipe: Path, reverse: bool) -> None:
-    """A config of format version 1 does not record its tokenizer, but the recipe of the run beside it does."""
-    try:
-        trained = yaml.safe_load(recipe.read_bytes())["tokenizer"]["reverse"]
-    except (OSError, yaml.YAMLError, KeyError, TypeError):
-        return  # a model needs no recipe
-    require_same("reverse", recipe.name, trained, "tokenizer_config.json", reverse)

@@ -13,7 +13,7 @@ from .input_checks import is_rule
 from .patterns import Segments, Strided, parse_counter, parse_pattern
 from .spelling import DEFAULT_VOCABULARY, FIXED_TOKENS, STEP
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 # Each attention's queries and keys.
 SIDES = {"encoder": ("source", "source"), "decoder": ("steps", "steps"), "cross": ("steps", "source")}
 PATTERN_FIELDS = tuple(f"{attention}_{kind}" for kind in ("pattern", "bias") for attention in SIDES)
@@ -73,6 +73,9 @@ class MaskDecConfig(PreTrainedConfig):
     trained_temperature: float | None = None
     trained_tokenizer: dict[str, Any] | None = None
     trained_task: dict[str, Any] | None = None
+    trained_growth: Annotated[int, range(1, 9)] | None = None
+    domain: dict[str, Any] | None = None
+    trained_weights: list[str] | None = None  # checksums of the weights that were measured: see record.py
 
     pad_token_id: TokenId = 12
     unk_token_id: TokenId = 13
@@ -92,7 +95,6 @@ class MaskDecConfig(PreTrainedConfig):
         self.validate()
         for complete in COMPLETIONS:
             complete(self)
-        self.format_version = FORMAT_VERSION  # version 2 only added fields
 
     def __setattr__(self, name: str, value: Any) -> None:
         # By their methods, since what another copy of this code made is no instance of our classes.

@@ -1,18 +1,20 @@
 """A saved folder carries the code that loads it, and loading never unpickles."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
+from copy import copy
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from safetensors import SafetensorError
-from transformers import PreTrainedModel
 from transformers.utils import ADAPTER_CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME
 
 from .agreement import check_generation_ids, stored_json
+from .configuration_maskdec import FORMAT_VERSION, MaskDecConfig
 from .errors import MaskDecError
 from .pipeline_maskdec import MaskDecPipeline  # transformers saves the files that the model's file imports
+from .record import MeasuredModel, checksums
 
 AUTO_MAP = {
     "AutoConfig": "configuration_maskdec.MaskDecConfig",
@@ -22,9 +24,17 @@ AUTO_MAP = {
 REMOTE_TASK = "maskdec-remote"  # under the registered task's name, that task too would demand trust_remote_code
 
 
-class SelfContainedModel(PreTrainedModel):
+class SelfContainedModel(MeasuredModel):
+    migrate: ClassVar[Callable[..., dict[str, Any]] | None] = None  # maskdec sets it: an old model has its own code
+
+    def __init__(self, config: MaskDecConfig) -> None:
+        is_measured = config.trained_weights is not None and self.can_generate()
+        super().__init__(copy(config) if is_measured else config)  # the original stays true of its own model
+
     def save_pretrained(self, save_directory: str | Path, *args: Any, **kwargs: Any) -> None:
         """Save the weights with the code that loads them where maskdec is not installed."""
+        self.check_record()
+        self.config.format_version = FORMAT_VERSION
         self.config.auto_map = dict(AUTO_MAP)
         self.config.custom_pipelines = {
             REMOTE_TASK: {"impl": f"pipeline_maskdec.{MaskDecPipeline.__name__}", "pt": ["AutoModelForSeq2SeqLM"]}
@@ -55,8 +65,16 @@ class SelfContainedModel(PreTrainedModel):
         except FileNotFoundError as error:  # a local adapter that has only a pickle
             raise MaskDecError(f"{error} (maskdec loads only safetensors files)") from error
         model = loaded[0] if isinstance(loaded, tuple) else loaded
-        if model.can_generate() and "generation_config" not in kwargs:
-            check_generation_ids(vars(model.config), vars(model.generation_config))
+        config, folder = model.config, model.config.name_or_path
+        if config.format_version < FORMAT_VERSION and cls.migrate is not None and location is not None:
+            config.update(cls.migrate(vars(config), folder, lambda name: stored_json(folder, name, kwargs)))
+            config.format_version = FORMAT_VERSION
+        if model.can_generate():
+            if "generation_config" not in kwargs:
+                check_generation_ids(vars(config), vars(model.generation_config))
+            if config.trained_weights is None:  # then the config speaks of the weights that it was saved with
+                config.trained_weights = [] if getattr(model, "peft_config", None) else checksums(model)
+            model.check_record()
         return loaded
 
     @classmethod

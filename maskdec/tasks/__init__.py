@@ -6,7 +6,6 @@ from functools import cache
 from importlib import import_module
 from typing import Any
 
-from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.task import Task
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
@@ -30,10 +29,7 @@ def task_named(name: object) -> type[Task]:
 
 def task_record(config: MaskDecConfig) -> dict[str, Any] | None:
     """The `name` and the `settings` of the task that a model was trained on, if its config tells."""
-    record = getattr(config, "trained_task", None)
-    if record is None and config.trained_operands:  # all that format version 1 kept
-        return ArithmeticCorpus.with_operands(config.trained_operands).record()
-    return record
+    return config.trained_task
 
 
 def recorded_task(config: MaskDecConfig) -> Task:

@@ -16,9 +16,10 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from maskdec.training.learner import Learner
+from maskdec_io import migrations
 from modeling_maskdec.errors import MaskDecError
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 STATE, WEIGHTS, OPTIMIZER, BEST = "state.json", "model.safetensors", "optimizer.safetensors", "best.safetensors"
 
 
@@ -58,14 +59,16 @@ def read_checkpoint(folder: Path, learner: Learner) -> tuple[dict[str, Tensor], 
     """The weights and the rest, if they are a whole state for `learner`. No file stays open or mapped."""
     with _reading(folder / STATE) as content:
         state = json.loads(content)
-        _require_keys(state, {"format_version", "progress", "scaler"}, optional={"checksums"})
-        if (version := state["format_version"]) != FORMAT_VERSION:
-            raise ValueError(f"its format_version is {version!r}, but this maskdec reads {FORMAT_VERSION}")
+        if (version := state.get("format_version")) not in range(1, FORMAT_VERSION + 1):
+            raise ValueError(f"its format_version is {version!r}, but this maskdec reads 1 to {FORMAT_VERSION}")
+        if version < FORMAT_VERSION:
+            state = migrations.checkpoint(state)
+        _require_keys(state, {"format_version", "progress", "scaler", "checksums"})
         progress = _read_progress(state["progress"], folder.name, learner)
         scaler = state["scaler"]
         _require_keys(scaler, set(learner.scaler.state_dict()))
         _require_amounts(scaler)
-        checksums = dict(state.pop("checksums", {}))  # the first release wrote none
+        checksums = dict(state.pop("checksums"))
         _require_checksum(checksums.get(STATE), _checksum(state))
 
     weights = {name: tuple(parameter.shape) for name, parameter in learner.parameters.items()}
@@ -100,11 +103,11 @@ def _read_progress(stored: Any, folder_name: str, learner: Learner) -> Progress:
     return progress
 
 
-def _require_keys(stored: Any, keys: set[str], optional: set[str] | None = None, within: str = "it") -> None:
+def _require_keys(stored: Any, keys: set[str], within: str = "it") -> None:
     present = set(stored) if isinstance(stored, dict) else set()
     if missing := keys - present:
         raise ValueError(f"{within} lacks {min(missing)}")
-    if unknown := present - keys - (optional or set()):
+    if unknown := present - keys:
         raise ValueError(f"{within} has {min(unknown)!r}, which does not belong there")
 
 

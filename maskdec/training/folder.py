@@ -11,7 +11,6 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from maskdec.hub.files import is_model_file
-from maskdec.training.bias_spelling import in_new_spelling
 from maskdec.training.recipe import Recipe, dotted_fields, load_recipe, to_yaml
 from modeling_maskdec.errors import MaskDecError
 
@@ -67,9 +66,6 @@ class RunFolder:
             raise MaskDecError(f"{self.path} was deleted, moved or replaced during the run, so the run has stopped")
         self.close()
         self._take_lock()  # only checkpoints/ is gone
-
-    def predates_max_tokens(self) -> bool:
-        return self._holds_run() and b"max_tokens:" not in self.recipe_file.read_bytes()
 
     def close(self) -> None:
         if self._lock:
@@ -178,7 +174,7 @@ class RunFolder:
         return set(self.path.iterdir()) <= ours and set(self.checkpoints.glob("*")) <= ours
 
     def _check_unchanged(self, recipe: Recipe) -> None:
-        old, new = (in_new_spelling(dotted_fields(one)) for one in (load_recipe(self.recipe_file), recipe))
+        old, new = dotted_fields(load_recipe(self.recipe_file)), dotted_fields(recipe)
         del new["training.max_tokens"]  # like the number of processes, it follows the machine
         if changes := [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in new if old[key] != new[key]]:
             raise MaskDecError(f"cannot resume with a changed recipe: {', '.join(changes)}; see {self.recipe_file}")

@@ -55,7 +55,6 @@ class SavedModel:
         return _without(model | {"tokenizer.reverse": self.tokenizer.reverse}, overridden)
 
     def _task(self) -> type[Task]:
-        """A model of format version 1 that records none was trained on pairs."""
         return all_tasks().get((task_record(self.config) or {}).get("name", ""), PairCorpus)
 
     def _spelling(self, task: Any) -> Values:

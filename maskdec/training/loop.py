@@ -31,6 +31,7 @@ from maskdec.training.passes import require_rows_to_fit
 from maskdec.training.processes import Processes, deferred_signals
 from maskdec.training.recipe import Recipe, load_recipe
 from maskdec.training.validation import validate
+from maskdec_io import migrations
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import quoted
 
@@ -57,8 +58,8 @@ def train(
     check_trackers(recipe.training.trackers)
     processes, folder = Processes(recipe.training), RunFolder(Path(output))
     with processes.explaining_failures(), closing(folder):
-        if resume and processes.on_main(folder.predates_max_tokens):  # other passes would give other weights
-            recipe = replace(recipe, training=replace(recipe.training, max_tokens=None))
+        if resume and (kept := processes.on_main(lambda: migrations.resumed_settings(folder.path))):
+            recipe = replace(recipe, training=replace(recipe.training, **kept))
         run = Run(recipe, folder, processes, resume)
         with sharing_cores(run.model, reproducible=True):
             if results := run.begin(resume, overwrite):

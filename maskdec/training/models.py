@@ -14,6 +14,7 @@ from maskdec.training.recipe import Recipe
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
+from modeling_maskdec.record import checksums
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 ModelAndTokenizer = tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]
@@ -81,7 +82,9 @@ def save_model(model: MaskDecForConditionalGeneration, tokenizer: MaskDecTokeniz
     # transformers' bar would break up the run's own at every checkpoint.
     hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{**kwargs, "disable": True}))
     try:
+        model.config.trained_weights = checksums(model)
         model.save_pretrained(folder)
         tokenizer.save_pretrained(folder)
     finally:
+        model.config.trained_weights = None  # the run goes on, and its facts hold for the later weights too
         logging.set_tqdm_hook(hook)

@@ -27,7 +27,7 @@ LONGEST_TEXT = 4096  # no path is longer
 
 # The config's fields that the task, the tokenizer or transformers decide. So they do any whose name starts `trained_`.
 NOT_MODEL_SETTINGS = {
-    *("max_symbols_per_letter", "copies_unknown_letters"),
+    *("max_symbols_per_letter", "copies_unknown_letters", "domain"),
     *("vocab_size", "vocabulary", "use_cache", "is_encoder_decoder", "tie_word_embeddings", "format_version"),
     *("pad_token_id", "unk_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"),
 }

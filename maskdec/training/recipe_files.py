@@ -10,10 +10,10 @@ from typing import Any
 import yaml
 
 from maskdec.tasks import task_named
-from maskdec.training.bias_spelling import in_old_spelling, is_aimed_at_old_spelling
+from maskdec_io import migrations
 from modeling_maskdec.errors import MaskDecError
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 SECTIONS = ("model", "tokenizer", "data", "training")
 TASK_FOR_FIELD = {"train": "pairs", "function": "function", "stream": "stream"}  # an override brings its task along
 
@@ -23,12 +23,10 @@ def recipe_values(recipe: str | PathLike[str], overrides: Mapping[str, Any]) -> 
     values = dotted(_read(recipe))
     overrides = dict(overrides)
     version = str(overrides.pop("format_version", values.pop("format_version", 1)))
-    if version not in ("1", "2"):
-        raise MaskDecError(f"{recipe} has format_version {version!s:.20}, but this maskdec reads 1 and 2")
-    if version == "1":  # which named no task, and had two
-        values.setdefault("task", "pairs" if "data.train" in values else "arithmetic")
-        if values["task"] == "pairs" and values.get("training.start_from"):  # it held some out, however few they were
-            values.setdefault("data.corrections", False)
+    if version not in map(str, range(1, FORMAT_VERSION + 1)):
+        raise MaskDecError(f"{recipe} has format_version {version:.20}, but this maskdec reads 1 to {FORMAT_VERSION}")
+    if int(version) < FORMAT_VERSION:
+        values = migrations.recipe(values, int(version))
     if "task" not in values | overrides:
         raise MaskDecError(f"{recipe} names no task: add a line such as `task: arithmetic`")
 
@@ -41,8 +39,6 @@ def recipe_values(recipe: str | PathLike[str], overrides: Mapping[str, Any]) -> 
         values = {key: value for key, value in values.items() if not key.startswith("data.")}
     if "data.train" in overrides:
         values.pop("data.corrections", None)  # which was said of other pairs
-    if recipe == "pairs" and is_aimed_at_old_spelling(overrides):  # as that recipe was released
-        values = in_old_spelling(values)
     for key, value in overrides.items():
         _override(values, key, value)
     return values

@@ -122,11 +122,11 @@ def test_a_stranger_gets_the_fast_loop_and_every_cache(stranger, adder_folder):
 
 
 def test_a_newer_format_is_refused(stranger, folder):
-    assert json.loads((folder / "config.json").read_text())["format_version"] == 2
-    change_config(folder, format_version=3, positions="not yet invented")
-    with pytest.raises(MaskDecError, match=r"format version 3.*Upgrade"):
+    assert json.loads((folder / "config.json").read_text())["format_version"] == 3
+    change_config(folder, format_version=4, positions="not yet invented")
+    with pytest.raises(MaskDecError, match=r"format version 4.*Upgrade"):
         AutoModel.from_pretrained(folder)
-    with pytest.raises(AssertionError, match=r"format version 3.*Upgrade"):
+    with pytest.raises(AssertionError, match=r"format version 4.*Upgrade"):
         observe_there(stranger, folder)
 
 

@@ -9,7 +9,10 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoTokenizer
 
+from maskdec.loading import load_model
+from maskdec.tasks import recorded_task
 from maskdec.training import load_recipe
+from maskdec.training.models import new_model
 from maskdec_cli import main
 
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
@@ -37,8 +40,13 @@ def test_a_stored_model_gives_the_same_logits_and_answers(folder, capsys):
 @pytest.mark.parametrize("folder", MODELS, ids=named)
 def test_a_stored_recipe_describes_its_model(folder, monkeypatch):
     monkeypatch.chdir(folder.parent)
-    recipe, config = load_recipe(folder / "recipe.yaml"), AutoModel.from_pretrained(folder).config
-    assert vars(recipe.model) == {name: getattr(config, name) for name in vars(recipe.model)}
+    stored, (model, _) = AutoModel.from_pretrained(folder), new_model(load_recipe(folder / "recipe.yaml"))
+    model.load_state_dict(stored.state_dict())
+    expected = load_file(folder / "expected.safetensors")
+    logits = model.eval()(expected["input_ids"], decoder_input_ids=expected["sequences"][:, :-1]).logits
+    torch.testing.assert_close(logits, expected["logits"], atol=1e-4, rtol=0)
+    assert model.config.trained_task["name"] == stored.config.trained_task["name"]
+    assert model.config.vocabulary == stored.config.vocabulary
 
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
@@ -48,3 +56,23 @@ def test_a_stopped_run_resumes_to_the_weights_that_its_release_reached(release, 
     assert "step-6" in capsys.readouterr().err
     expected = load_file(release / "stopped-run-finished.safetensors")
     torch.testing.assert_close(load_file(run / "model.safetensors"), expected, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("name", ["addition", "arithmetic"])
+def test_the_task_of_a_version_1_model_follows_from_its_operands(name):
+    config = load_model(RELEASES[0] / name)[0].config
+    assert recorded_task(config).operands == config.trained_operands
+
+
+def test_a_version_1_recipe_of_pairs_has_the_biases_of_todays_recipe(monkeypatch):
+    """So a run that it began resumes under `maskdec train pairs`."""
+    monkeypatch.chdir(RELEASES[0])
+    sizes = {"data.train": "words.tsv", "model.d_model": 24, "model.ffn_dim": 32}
+    assert load_recipe("pairs/recipe.yaml").model == load_recipe("pairs", sizes).model
+
+
+def test_a_pattern_overrides_only_itself():
+    data = {"data.train": RELEASES[0] / "words.tsv"}
+    window = "Window(before=2, after=0)"
+    plain, changed = load_recipe("pairs", data), load_recipe("pairs", data | {"model.decoder_pattern": window})
+    assert vars(changed.model) == vars(plain.model) | {"decoder_pattern": window}

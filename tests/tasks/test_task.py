@@ -1,23 +1,19 @@
 import json
-from contextlib import closing
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 import pytest
 import torch
-import yaml
 from support import tiny_model
 from training.runs import TINY
 
-from maskdec import MaskDecConfig, MaskDecError, MaskDecForConditionalGeneration
+from maskdec import MaskDecError
 from maskdec.loading import load_model
 from maskdec.tasks import recorded_task, task_record
 from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.pairs import PairCorpus
 from maskdec.training import load_recipe, train
 from maskdec.training.batches import training_batches
-from maskdec.training.folder import RunFolder
 from maskdec.training.models import new_model
-from maskdec.training.recipe import to_yaml
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,44 +79,3 @@ def test_a_model_of_pairs_records_no_path(words):
 def test_a_config_cannot_make_its_task_read_a_file():
     record = {"name": "arithmetic", "settings": {"exclude": "notes.txt", "max_digits": 4}}
     assert recorded_task(tiny_model(trained_task=record).config) == ArithmeticCorpus(max_digits=4)
-
-
-@pytest.mark.parametrize("operators", ["+", "+-*", "*"])
-def test_the_task_of_a_version_1_model_follows_from_its_operands(operators):
-    operands = ArithmeticCorpus(operators=operators, min_digits=3, max_digits=5, max_factor_digits=2).operands
-    assert recorded_task(tiny_model(trained_operands=operands).config).operands == operands
-
-
-@pytest.mark.parametrize(
-    "overrides",
-    [
-        {},
-        {"model.offset_bias": "false"},
-        {"model.offset_bias": "true"},
-        {"model.cross_pattern": "null"},
-        {"model.cross_pattern": "Window(before=9, after=9) | Strided(1)"},
-        {"model.encoder_pattern": "Window(before=1, after=1)"},
-    ],
-)
-def test_the_pairs_recipe_and_its_overrides_give_the_released_model(tmp_path, words, overrides):
-    released = {
-        "offset_bias": True,
-        "encoder_pattern": "Window(before=3, after=3) | Strided(1)",
-        "decoder_pattern": "Window(before=3, after=0) | Strided(1)",
-        "cross_pattern": "Window(before=6, after=6) | Strided(1)",
-    } | {key.removeprefix("model."): yaml.safe_load(value) for key, value in overrides.items()}
-    recipe = load_recipe("pairs", overrides | {"data.train": words})
-    written = {name: value for name, value in asdict(recipe.model).items() if not name.endswith("_bias")} | released
-    written["initial_offset_bias"] = "near"
-    stopped = yaml.safe_load(to_yaml(recipe)) | {"format_version": 1, "model": written}
-    del stopped["task"]
-    (tmp_path / "run" / "checkpoints").mkdir(parents=True)
-    (tmp_path / "run" / "recipe.yaml").write_text(yaml.safe_dump(stopped))
-    with closing(RunFolder(tmp_path / "run")) as folder:
-        folder.claim(recipe, resume=True, overwrite=False)  # which refuses a changed recipe
-
-    model, tokenizer = new_model(recipe)
-    old = MaskDecForConditionalGeneration(MaskDecConfig(vocab_size=len(tokenizer), **written))
-    old.load_state_dict(model.state_dict())
-    inputs = tokenizer("abababababab", text_target="babababababa", return_tensors="pt")
-    torch.testing.assert_close(model.eval()(**inputs).logits, old.eval()(**inputs).logits)

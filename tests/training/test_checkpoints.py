@@ -42,7 +42,7 @@ def test_every_single_damage(checkpoint, learner, has_checksums):
     if not has_checksums:
         state = json.loads((checkpoint / "state.json").read_text())
         del state["checksums"]
-        (checkpoint / "state.json").write_text(json.dumps(state))
+        (checkpoint / "state.json").write_text(json.dumps(state | {"format_version": 1}))
     weights, intact = read_checkpoint(checkpoint, learner)
     for damage in all_damage(checkpoint, FILES):
         with damage.done_to(checkpoint):

@@ -61,7 +61,7 @@ def test_a_file_from_another_editor_reads_the_same(tmp_path, encoding):
         ("data: {validation_size: 0}", "data.validation_size"),
         ("data: {operators: /}", "operators"),
         ("seed: -1", "seed must be"),
-        ("format_version: 3\nnew_section: {a: 1}", "format_version 3"),
+        ("format_version: 4\nnew_section: {a: 1}", "format_version 4"),
         ("format_version: 2", "names no task"),
         ("task: sums", "task must be one of arithmetic"),
         ("data: {target_separator: x}", "pairs need data.train"),

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice
 from random import Random
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 from zlib import crc32
 
 from maskdec.data.pairs import Pair, read_pairs
@@ -75,13 +75,6 @@ class ArithmeticCorpus(Task):
                 raise MaskDecError(f"{name} must be at least {minimum}, but is {value}")
         if self.max_digits < self.min_digits:
             raise MaskDecError(f"max_digits ({self.max_digits}) must be at least min_digits ({self.min_digits})")
-
-    @classmethod
-    def with_operands(cls, operands: dict[str, list[int]]) -> Self:
-        """A corpus whose `operands` are these."""
-        fewest, most = (max(lengths) for lengths in zip(*operands.values(), strict=True))
-        factor = operands["*"][1] if "*" in operands else None
-        return cls(operators="".join(operands), min_digits=fewest, max_digits=most, max_factor_digits=factor)
 
     @property
     def operands(self) -> dict[str, list[int]]:

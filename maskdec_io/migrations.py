@@ -1,0 +1,116 @@
+"""Everything that knows how an earlier release stored its data. It needs no torch, since exports open through it too.
+
+Each function takes what an old format version stored, and gives what this release would have. Data of today's version
+never comes here.
+"""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from modeling_maskdec.errors import MaskDecError
+
+Fields = dict[str, Any]
+
+ATTENTIONS = ("encoder", "decoder", "cross")
+# The fields of a config that shape the answers, by the version that added them, with their value in earlier models.
+CONFIG_FIELDS_SINCE: dict[int, Fields] = {
+    2: dict.fromkeys(["vocabulary", "counters", "row_for_each_token_before", *(f"{one}_bias" for one in ATTENTIONS)]),
+    3: {"null_key": False},
+}
+OPEN_WINDOW = re.compile(r"(Window\((?!before=0, after=0)before=\d+, after=\d+\)) \| Strided\(1\)")
+
+
+def with_later_fields(config: Fields) -> Fields:
+    later = [fields for since, fields in CONFIG_FIELDS_SINCE.items() if since > config.get("format_version", 1)]
+    return {name: value for fields in later for name, value in fields.items()} | config
+
+
+def model(config: Fields, tokenizer: Fields, backend: Fields) -> Fields:
+    """A config of version 1 or 2, given what `tokenizer_config.json` and `tokenizer.json` hold, or {} for them."""
+    config = with_later_fields(config)
+    if config["vocabulary"] is None and backend:
+        ids = backend["model"]["vocab"]
+        config["vocabulary"] = sorted(ids, key=ids.get)
+    if config.get("trained_tokenizer") is None and tokenizer:
+        config["trained_tokenizer"] = {name: tokenizer[name] for name in ("reverse", "working") if name in tokenizer}
+    if config.get("trained_task") is None:
+        config["trained_task"] = _task_of_version_1(config)
+    return config
+
+
+def _task_of_version_1(config: Fields) -> Fields | None:
+    """It had two tasks, and recorded only the operands of the one."""
+    if not (operands := config.get("trained_operands")):
+        return {"name": "pairs", "settings": {}} if config.get("trained_source_length") else None
+    fewest, most = (max(lengths) for lengths in zip(*operands.values(), strict=True))
+    factor = operands["*"][1] if "*" in operands else None
+    settings = {"operators": "".join(operands), "min_digits": fewest, "max_digits": most, "max_factor_digits": factor}
+    return {"name": "arithmetic", "settings": settings}
+
+
+def saved_model(config: Fields, location: str, read_json: Callable[[str], Any]) -> Fields:
+    """The config of the model in a folder or a repository, whose other files `read_json` gives by name."""
+    try:
+        config = model(config, read_json("tokenizer_config.json") or {}, read_json("tokenizer.json") or {})
+    except (ValueError, KeyError, TypeError, AttributeError) as error:
+        raise MaskDecError(f"config.json or the tokenizer's files are not valid ({error!r})") from error
+    return config | {"trained_temperature": None} if was_changed_after_training(Path(location)) else config
+
+
+def was_changed_after_training(folder: Path) -> bool:
+    """Before version 3, no checksum said so. But the Trainer leaves a file, and a run keeps its best weights."""
+
+    def tensors(file: Path) -> bytes:
+        content = file.read_bytes()
+        return content[8 + int.from_bytes(content[:8], "little") :]  # after the header
+
+    kept = folder.glob("checkpoints/step-*/best.safetensors") if (folder / "model.safetensors").exists() else ()
+    differs = any(tensors(file) != tensors(folder / "model.safetensors") for file in kept)
+    return differs or (folder / "training_args.bin").exists()
+
+
+def direction(config: Fields, folder: str) -> bool | None:
+    """`reverse` as the run's recipe has it, for a trained model whose config does not record its tokenizer."""
+    import yaml  # an export has no recipe, and does without this package
+
+    if config["trained_tokenizer"] is not None or config["trained_source_length"] is None:
+        return None
+    try:
+        return yaml.safe_load(Path(folder, "recipe.yaml").read_bytes())["tokenizer"]["reverse"]
+    except (OSError, yaml.YAMLError, KeyError, TypeError):
+        return None  # a model needs no recipe
+
+
+def export(settings: Fields, tokenizer: Fields, backend: Fields) -> Fields:
+    """`export.json` of version 1."""
+    return settings | {"config": model(settings["config"], tokenizer, backend)}
+
+
+def recipe(values: Fields, version: int) -> Fields:
+    """A recipe of version 1 or 2, under dotted keys."""
+    if values.get("task") == "words" and isinstance(counters := values.get("model.counters"), dict):
+        values = values | {"model.counters": {"copies": 'Count("<unk>", since="<step>")'} | counters}
+    if version > 1:
+        return values
+    values = {"task": "pairs" if "data.train" in values else "arithmetic"} | values
+    if values["task"] == "pairs" and values.get("training.start_from"):  # it held some out, however few they were
+        values = {"data.corrections": False} | values
+    # It had no bias settings, and wrote "hide nothing, and prefer a window" as a pattern.
+    windows = {one: OPEN_WINDOW.fullmatch(str(values.get(f"model.{one}_pattern"))) for one in ATTENTIONS}
+    if values.get("model.offset_bias") and all(windows.values()):
+        values |= {f"model.{one}_bias": window and window[1] for one, window in windows.items()}
+        values |= {f"model.{one}_pattern": None for one in ATTENTIONS} | {"model.offset_bias": False}
+    return values
+
+
+def resumed_settings(folder: Path) -> Fields:
+    """The training settings that a stopped run must keep, though its recipe does not name them."""
+    file = folder / "recipe.yaml"
+    return {"max_tokens": None} if file.is_file() and b"max_tokens:" not in file.read_bytes() else {}
+
+
+def checkpoint(state: Fields) -> Fields:
+    """`state.json` of version 1, which may have no checksums."""
+    return {"checksums": {}} | state

@@ -1,0 +1,50 @@
+"""What training measured is true of one set of weights, so it leaves the config when they change."""
+
+from hashlib import blake2b
+from typing import Any, Self
+
+import torch
+from transformers import PreTrainedModel
+
+LIMITS = ("trained_source_length", "trained_target_length", "trained_operands")
+RECORD = ("trained_weights", "trained_temperature", "max_symbols_per_letter", "domain", *LIMITS)
+PRECISIONS = (torch.float32, torch.bfloat16, torch.float16)  # rounded to one of these, they are still the same weights
+UNMEASURED_RUN = 32  # symbols for one letter
+
+
+def checksum(model: torch.nn.Module, precision: torch.dtype = torch.float32) -> str:
+    digest = blake2b(digest_size=8)
+    for _, weights in sorted(model.named_parameters(), key=lambda named: named[0]):
+        digest.update(weights.detach().cpu().to(precision).float().numpy().tobytes())
+    return digest.hexdigest()
+
+
+def checksums(model: torch.nn.Module) -> list[str]:
+    return [checksum(model, precision) for precision in PRECISIONS]
+
+
+class MeasuredModel(PreTrainedModel):
+    _first_record: dict[str, Any] | None = None  # it comes back if its weights do
+
+    def train(self, mode: bool = True) -> Self:
+        if not mode:  # tools call eval() once they have trained a model or loaded an adapter into it
+            self.check_record()
+        return super().train(mode)
+
+    def check_record(self) -> None:
+        """Make the config true of the weights as they are. It reads them all, so `generate()` seldom calls it."""
+        config = self.config
+        if config.trained_weights is None or not self.can_generate():
+            return
+        if any(weights.is_meta or hasattr(weights, "full_tensor") for weights in self.parameters()):
+            return  # they are offloaded or sharded, and are checked when they are next loaded
+        if (found := checksum(self)) in config.trained_weights:
+            return
+        self._first_record = self._first_record or {name: getattr(config, name) for name in RECORD}
+        if found in self._first_record["trained_weights"]:
+            config.update(self._first_record)
+            return
+        run = config.max_symbols_per_letter
+        config.update(dict.fromkeys(LIMITS) | {"max_symbols_per_letter": run and max(run, UNMEASURED_RUN)})
+        config.domain = config.domain and config.domain | {"other_weights": True}  # the task's form alone still holds
+        config.update({"trained_weights": checksums(self), "trained_temperature": None})
