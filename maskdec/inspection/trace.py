@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from maskdec.inspection.panels import as_mask, weight_panels
 from maskdec.inspection.recording import MODULE_NAMES, AttentionName, record
@@ -15,6 +16,7 @@ from modeling_maskdec.errors import MaskDecError
 
 MOST_FEATURES = 8
 MOST_KEYS = 14
+NULL_KEY = "∅"
 
 
 @dataclass(frozen=True, repr=False, eq=False, kw_only=True)
@@ -125,9 +127,12 @@ def trace_model(
     if not layers:
         raise MaskDecError(f"this model has no {attention} attention: its config has no layers there")
     layer, head = _index("layer", layer, len(layers)), _index("head", head, model.config.num_attention_heads)
-    queries, keys = recording.axes(attention)
+    (queries, keys), steps = recording.axes(attention), layers[layer]
+    if model.config.null_key and model.config.pattern(f"{attention}_pattern") is not None:
+        keys = Axis([*keys.tokens, NULL_KEY], {name: [*values, None] for name, values in keys.counters.items()})
+        steps = _with_null_key(steps)
     return _one_head(
-        layers[layer],
+        steps,
         head,
         title=f"{attention.capitalize()} attention, layer {layer}, head {head}",
         query_tokens=queries.tokens,
@@ -136,6 +141,16 @@ def trace_model(
         key_counters=keys.counters,
         answer=recording.answer,
         bias=_bias_name(model.config, attention),
+    )
+
+
+def _with_null_key(steps: AttentionSteps) -> AttentionSteps:
+    """The model leaves it out of its steps: a last key of zeros, which takes the weight that the others leave."""
+    return steps._replace(
+        **{name: pad(getattr(steps, name), (0, 0, 0, 1)) for name in ("key", "value")},
+        **{name: pad(getattr(steps, name), (0, 1)) for name in ("scores", "masked_scores")},
+        mask=pad(steps.mask.expand_as(steps.weights), (0, 1), value=True),
+        weights=torch.cat([steps.weights, (1 - steps.weights.sum(-1, keepdim=True)).clamp(min=0)], dim=-1),
     )
 
 

@@ -9,7 +9,8 @@ class Legend:
 
     Args:
         summary: A few sentences on the method.
-        tokens: What a token means. `$1` stands for the expression's first group.
+        tokens: What a token means. `$1` stands for the expression's first group. A group named `digit` is what one
+            would write on paper, and stands out.
         rows: A row's label, by its tokens, which start with <bos> in the first row. `{read}` stands for the source's
             tokens that every step of the row may read, other than those that all steps may.
         row_start: The tokens that begin a row. Without it, a row ends with a token that restarts a decoder's counter.

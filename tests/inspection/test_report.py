@@ -1,19 +1,16 @@
 """The report, opened as a file in a real browser."""
 
-import contextlib
-import functools
 import html
 import io
-import os
-import shutil
 
 import numpy as np
 import pypdfium2
 import pytest
 import torch
+from browsing import assert_shows, cell_of, centre, hover, labels, rows_written, tip
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
-from support import EOS, STORED, tiny_model
+from playwright.sync_api import expect
+from support import EOS, PLACE_MASKS, STORED, tiny_model
 
 from maskdec import MaskDecTokenizer
 from maskdec.inspection import attention_report, trace_model
@@ -22,20 +19,6 @@ from maskdec_cli import main
 
 SHORT, EIGHT_DIGITS = "12+345", "12345678+87654329"
 LONG = f"{'1234567890' * 10}+{'9876543210' * 10}"
-DEVICES = {
-    "desktop": {"viewport": {"width": 1200, "height": 1100}},
-    "phone": {"viewport": {"width": 360, "height": 640}, "has_touch": True, "is_mobile": True},
-}
-QUIET = ["--disable-gpu", "--disable-quic", "--disable-smooth-scrolling"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
-    if chromium is None:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("needs Chromium on the PATH")
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
 
 
 @pytest.fixture(scope="module")
@@ -45,69 +28,15 @@ def adder(adder_folder):
     return model, tokenizer
 
 
-@pytest.fixture(scope="module")
-def tab_of(browser):
-    """One tab for each device, since opening one costs more than most tests do."""
-    return functools.cache(lambda device: browser.new_page(**DEVICES[device]))
-
-
 @pytest.fixture
-def visit(tab_of, tmp_path):
-    """Opens HTML as a file, and afterwards checks that the page logged nothing and asked for nothing but itself."""
-    path, complaints, requests = tmp_path / "visited.html", [], set()
-    listeners = dict.fromkeys(("console", "pageerror", "dialog"), lambda complaint: complaints.append(str(complaint)))
-    listeners["request"] = lambda request: requests.add(request.url.partition("#")[0])
+def visit(open_page, tmp_path):
+    """Opens HTML as a file."""
 
-    def visit(text, fragment="", device="desktop", **colours):
-        path.write_text(text, encoding="utf-8")
-        page = tab_of(device)
-        page.set_viewport_size(DEVICES[device]["viewport"])
-        page.emulate_media(**{"color_scheme": "light", "forced_colors": "none"} | colours)
-        page.mouse.move(0, 0)
-        for event, listener in listeners.items():
-            page.on(event, listener)
-            cleanup.callback(page.remove_listener, event, listener)
-        page.goto(path.as_uri() + fragment)
-        return page
+    def visit(text, fragment="", **options):
+        (path := tmp_path / "visited.html").write_text(text, encoding="utf-8")
+        return open_page(path.as_uri(), fragment, **options)
 
-    with contextlib.ExitStack() as cleanup:
-        yield visit
-    assert (complaints, requests) == ([], {path.as_uri()})
-
-
-def tip(page):
-    """What the tip says, or None while it is hidden."""
-    lines = page.evaluate("document.querySelector('#tip:not([hidden])')?.innerText.split('\\n')")
-    return lines and dict(zip(lines[::2], lines[1::2], strict=True))
-
-
-def labels(page, axis):
-    return page.locator(f"#attention .{axis} .labels > *").all_text_contents()
-
-
-def centre(page, row, column, frame="#attention"):
-    """Where a cell is in the window, by the grid's box and the size that it announces."""
-    field = page.locator(f"{frame} .field")
-    height, width = (int(word) for word in field.get_attribute("aria-label").split() if word.isdigit())
-    box = field.bounding_box()
-    return box["x"] + (column + 0.5) * box["width"] / width, box["y"] + (row + 0.5) * box["height"] / height
-
-
-def hover(page, row, column, frame="#attention"):
-    page.locator(frame).scroll_into_view_if_needed()
-    page.mouse.move(*centre(page, row, column, frame))
-    return tip(page)
-
-
-def cell_of(facts):
-    return tuple(int(facts[side].partition("position ")[2].strip(")").split(",")[0]) for side in ("query", "key"))
-
-
-def assert_shows(facts, trace, row, column):
-    assert cell_of(facts) == (row, column)
-    assert facts["mask"] == ("allowed" if trace.mask[row, column] else "forbidden")
-    assert float(facts["score"]) == pytest.approx(float(trace.scores[row, column]), abs=1e-4)
-    assert float(facts["weight"]) == pytest.approx(float(trace.weights[row, column]), abs=1e-4)
+    return visit
 
 
 def painted_cells(page, shape, frame="#attention"):
@@ -127,9 +56,10 @@ def test_answer_masks_and_every_head(adder_folder, adder, tmp_path, visit):
     assert main(["explain", str(adder_folder), "12 + 345", "--output", str(tmp_path / "page.html"), "--pad-to=8"]) == 0
     page = visit((tmp_path / "page.html").read_text(encoding="utf-8"))
     assert page.inner_text("h1") == "12+345 → 357"
-    assert page.locator("#written bdi").all_inner_texts() == [*"753", "<eos>"]
+    assert rows_written(page) == [[*"753", "<eos>"]]
     assert labels(page, "keys") == [*"543+21", "<pad>", "<pad>"]
-    assert "tokens=['+']" in page.locator("#masks code").last.inner_text()
+    assert "tokens=['+']" in page.locator("#masks code").last.text_content()
+    assert "maskdec playground" in page.inner_text("#live")
     assert hover(page, 0, 3, "[data-mask=encoder]")["mask"] == "allowed"
     assert hover(page, 0, 7, "[data-mask=cross]")["mask"] == "forbidden"
     assert hover(page, 0, 1, "[data-mask=decoder]")["mask"] == "forbidden"
@@ -151,7 +81,7 @@ def test_the_address_says_what_is_shown(adder, visit):
     page.click("[data-attention=encoder]")
     page.get_by_label("layer 0, head 2").click()
     page.mouse.click(*centre(page, 4, 1))
-    assert page.evaluate("location.hash") == "#attention=encoder&layer=0&head=2&cell=4-1"
+    assert {"attention=encoder", "layer=0", "head=2", "cell=4-1"} <= set(page.evaluate("location.hash")[1:].split("&"))
     page.mouse.move(0, 0)
     page.reload()
     assert page.inner_text("#shown") == "Encoder attention, layer 0, head 2."
@@ -161,6 +91,7 @@ def test_the_address_says_what_is_shown(adder, visit):
 def test_escape_closes_the_tip_and_the_browser_keeps_its_shortcuts(adder, visit):
     page = visit(attention_report(*adder, SHORT))
     page.evaluate("addEventListener('keydown', (event) => { window.taken = event.defaultPrevented; })")
+    hover(page, 1, 2)
     page.mouse.click(*centre(page, 1, 2))
     page.keyboard.press("Alt+ArrowLeft")
     assert (page.evaluate("taken"), cell_of(tip(page))) == (False, (1, 2))
@@ -179,8 +110,8 @@ def test_an_answer_token_gives_the_second_choice(adder, visit):
     best = model(**tokenizer([SHORT], text_target=["357"], return_tensors="pt")).logits[0].softmax(-1).topk(2)
     second = tokenizer.convert_ids_to_tokens(best.indices[:, 1])
     page = visit(attention_report(*adder, SHORT), device="phone")
-    tokens = page.locator("#written li")
-    for step, point in enumerate([tokens.nth(0).hover, tokens.nth(1).tap, lambda: page.keyboard.press("ArrowRight")]):
+    tokens = page.locator(".written td")
+    for step, point in enumerate([tokens.nth(0).hover, tokens.nth(1).tap, lambda: page.keyboard.press("ArrowLeft")]):
         point()
         token, *_, probability = tip(page)["second choice"].split()
         assert token == second[step]
@@ -307,38 +238,129 @@ def test_finding_ones_way_in_a_sum_of_two_hundred_digits(adder, visit):
     assert page.inner_text("#found") == "No token has place 500."
 
 
-def rows_written(page):
-    return [row.locator("bdi").all_text_contents() for row in page.locator("#written ol").all()]
-
-
 def test_a_product_is_laid_out_as_on_paper(visit):
-    page = visit(attention_report(*load_model(STORED / "long-multiplication"), "347*86"), "#counter=row")
-    assert page.inner_text("h1") == "347*86 → 29842"
-    first, second, last = rows_written(page)
-    assert (first[-1], second[-1], last) == ("<row>", "<row>", ["<answer>", *"24892", "<eos>"])
-    edges = [
-        [token.bounding_box()["x"] for token in row.locator("li").all()[:2]]
-        for row in page.locator("#written ol").all()
+    page = visit(attention_report(*load_model(STORED / "long-multiplication"), "47*36"), "#counter=row")
+    assert page.inner_text("h1") == "47*36 → 1692"
+    assert rows_written(page) == [
+        ["<21>", "<14>", "<01>", "<row>"],
+        ["<42>", "<29>", "<06>", "<01>", "<row>"],
+        ["<answer>", *"2961", "<eos>"],
     ]
-    assert edges == [edges[0]] * 3 and edges[0][0] > edges[0][1], "columns line up, from the right"
-    assert 'row = Count("<row>")' in page.inner_text("#counters")
+    assert page.locator(".written th:first-child").all_inner_texts() == ["× 3", "× 6, plus above", "product"]
+    assert page.locator("#key li").first.inner_text() == "<21> writes 1 and carries 2"
+    assert page.locator(".written b").all_inner_texts() == [*"1412961"]
+
+    def left(token, part=".written"):
+        return page.locator(f"{part} td", has=page.get_by_text(token, exact=True)).last.bounding_box()["x"]
+
+    tens, units = left("4", ".read"), left("7", ".read")
+    assert tens == left("3", ".read") == left("<21>") == left("<29>") == left("9") < units
+    assert units == left("6", ".read") == left("<42>") == left("2")
+    assert "row counts each <row> so far" in page.inner_text("#counters")
     assert page.locator("#attention .queries .ticks text").all_text_contents() == [*"012"]
     assert page.locator("#tabs button").all_inner_texts() == ["Decoder", "Cross"]
 
-    page.locator("#written ol").nth(1).locator("li").nth(1).hover()
-    assert page.locator("#source .seen").all_inner_texts() == [*"6*4"]
+
+def test_a_step_lights_what_it_reads_and_a_click_keeps_it(visit):
+    page = visit(attention_report(*load_model(STORED / "long-multiplication"), "47*36"))
+    token, lit = page.locator(".written td", has_text="<29>"), page.locator(".paper .seen bdi")
+    token.hover()
+    assert lit.all_inner_texts() == [*"46*", "<21>", "<42>"]
     assert all(counter in tip(page)["reads"] for counter in ("row 1", "column 1"))
+    assert tip(page)["meaning"] == "writes 9 and carries 2"
+    page.hover("h1")
+    assert lit.count() == 0
+
+    token.click()
+    page.hover("h1")
+    page.reload()
+    assert lit.all_inner_texts() == [*"46*", "<21>", "<42>"]
+    assert page.locator("#attention .veil").bounding_box()["y"] == pytest.approx(centre(page, 5.5, 0)[1], abs=1)
+    page.get_by_text("Next step").click()
+    assert (page.inner_text("#step"), page.locator(".later").count()) == ("Step 6 reads <29> and writes <06>", 8)
+    page.get_by_text("Show all").click()
+    assert (lit.count(), page.locator(".later").count()) == (0, 0)
+
+
+def test_an_address_that_names_a_head_opens_with_it_in_view(adder, visit):
+    page = visit(attention_report(*adder, EIGHT_DIGITS), "#attention=decoder&head=2", device="phone")
+    expect(page.locator("#attention")).to_be_in_viewport(ratio=0.99)
+    assert page.inner_text("#shown") == "Decoder attention, layer 0, head 2."
+
+
+def signs_of_more(page):
+    found = "all => all.map((node) => getComputedStyle(node.parentNode, '::after').content)"
+    return page.locator(".paper, #attention").evaluate_all(found)
+
+
+def test_a_long_product_has_a_sign_of_more_on_a_phone_and_is_printed_whole(visit):
+    report = attention_report(*load_model(STORED / "long-multiplication"), "123456789012345678*987")
+    page = visit(report, device="phone")
+    assert page.evaluate("document.documentElement.scrollWidth") == 360
+    assert signs_of_more(page) == ['"There is more: scroll sideways."', '"There is more: scroll sideways and down."']
+
+    page = visit(report)
+    rows, sheets = rows_written(page), list(pypdfium2.PdfDocument(page.pdf()))
+    text = sheets[0].get_textpage()
+    whole = text.get_text_range()
+    boxes = [text.get_charbox(index) for index in range(len(whole)) if whole.startswith("100.0%", index)]
+    assert len(boxes) == sum(map(len, rows))
+    assert len({round(box[1]) for box in boxes}) == len(rows), "no row wraps"
+    assert 0 < min(box[0] for box in boxes) < max(box[2] for box in boxes) < sheets[0].get_width()
+    assert sheets[-1].get_textpage().get_text_range().count("→") >= len(boxes), "each step of the head has its label"
+
+
+def test_a_tap_closes_the_tip_and_goes_no_further(adder, visit):
+    page = visit(attention_report(*adder, EIGHT_DIGITS), device="phone")
+    page.locator("#attention").scroll_into_view_if_needed()
+    page.touchscreen.tap(*centre(page, 0, 0))
+    box, x = page.locator("#tip").bounding_box(), centre(page, 0, 3)[0]
+    assert box["x"] < x < box["x"] + box["width"]
+    page.touchscreen.tap(x, box["y"] + box["height"] / 2)
+    assert (tip(page), page.evaluate("location.hash")) == (None, "#cell=0-0")
+
+
+def test_a_cell_says_what_its_step_writes(adder, visit):
+    page = visit(attention_report(*adder, EIGHT_DIGITS))
+    facts = hover(page, 8, 8)
+    assert (page.inner_text("#answer"), facts["query"][0], facts["writes"]) == ("100000007", "0", "1")
 
 
 def test_a_word_is_written_under_its_letters_as_the_mask_moves_on(visit):
     page = visit(attention_report(*load_model(STORED / "words"), "dish"), device="phone")
-    groups = page.locator("#written ol").all()
-    assert [group.get_attribute("data-letter") for group in groups] == [*"dish", "<eos>"]
+    groups = page.locator(".written").all()
+    assert page.locator(".written th").all_inner_texts() == [*"dish", "<eos>"]
     assert [row[-1] for row in rows_written(page)] == ["<step>"] * 4 + ["<eos>"]
     assert page.evaluate("document.documentElement.scrollWidth") == 360
-    for group, window in ((groups[0], ["<bos>", *"dis"]), (groups[3], [*"ish", "<eos>"])):
-        group.locator("li").first.tap()
-        assert page.locator("#source .seen").all_inner_texts() == window
+    for group, window in ((groups[3], [*"ish", "<eos>"]), (groups[0], ["<bos>", *"dis"])):
+        group.locator("td").first.tap()
+        assert page.locator(".read .seen").all_inner_texts() == window
+
+    rules = page.inner_text("section:has(#masks)")
+    assert "keys whose position is the query's letter plus 1 (or up to 2 lower or 2 higher)" in rules
+    assert "letter counts each <step> so far" in rules
+    assert "head" not in rules and "At(" not in rules
+
+
+def test_a_long_word_is_all_there_on_a_phone(visit):
+    page = visit(attention_report(*load_model(STORED / "words"), "dishboxmockdishbox"), device="phone")
+    assert signs_of_more(page)[0] == '"There is more: scroll down."'
+    assert page.locator(".written th").all_inner_texts() == [*"dishboxmockdishbox", "<eos>"]
+
+
+@pytest.mark.filterwarnings("ignore:.*cut short")
+def test_the_null_key_takes_the_rest_of_the_weight(visit):
+    model, tokenizer = tiny_model(**PLACE_MASKS, null_key=True), MaskDecTokenizer(reverse=True)
+    trace = trace_model(model, tokenizer, SHORT, layer=1, head=1)
+    assert trace.key_tokens == [*"543+21", "∅"]
+    torch.testing.assert_close(trace.weights, trace.masked_scores.softmax(-1))
+    torch.testing.assert_close(trace.output, trace.weights @ trace.value)
+    assert "∅" in str(trace)
+
+    page = visit(attention_report(model, tokenizer, SHORT), "#layer=1&head=1")
+    assert labels(page, "keys") == trace.key_tokens
+    assert_shows(hover(page, 1, 1), trace, 1, 1)
+    assert float(hover(page, 1, 6)["weight"]) == pytest.approx(float(trace.weights[1, 6]), abs=1e-4)
 
 
 def test_a_notebook_shows_the_page_in_a_frame(adder, visit):
@@ -365,7 +387,7 @@ def test_markup_ipa_and_hangul_stay_text(visit):
 
     source = torch.tensor(tokenizer.encode_texts([text]))
     first = model(source, decoder_input_ids=torch.tensor([[14]])).logits.softmax(-1).max()
-    assert page.locator("#written small").first.inner_text() == f"{first:.1%}"
+    assert page.locator(".written small").first.inner_text() == f"{first:.1%}"
     assert_shows(hover(page, 2, 5), trace_model(model, tokenizer, text, layer=1, head=1), 2, 5)
 
 
@@ -377,7 +399,7 @@ def test_phones_and_tags_are_labelled_as_users_write_them(visit):
     model.lm_head.bias.data[-1] = 9
     page = visit(attention_report(model, tokenizer, "go\tV;PST"))
     assert page.text_content("#answer").startswith("aː aː")
-    assert page.locator("#written bdi").first.text_content() == "aː"
+    assert page.locator(".written td bdi").first.text_content() == "aː"
     assert labels(page, "keys") == ["g", "o", "V", "PST"]
     trace = trace_model(model, tokenizer, "go\tV;PST")
     assert (trace.query_tokens[:2], trace.key_tokens) == (["<bos>", "aː"], ["g", "o", "V", "PST"])

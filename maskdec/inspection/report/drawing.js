@@ -9,11 +9,12 @@ const RAMP_STEPS = 3; // between --ramp-0 and --ramp-3
 const STRONG_WEIGHT = 0.7; // from here on, the page's background reads better on a cell than its ink
 const TICK_FONT = 10;
 const GAP = 5;
+const MONO = getComputedStyle(document.body).getPropertyValue("--mono");
 
 const ruler = document.createElement("canvas").getContext("2d");
 
 function widest(texts, fontSize) {
-  ruler.font = `${fontSize}px ${getComputedStyle(document.body).getPropertyValue("--mono")}`;
+  ruler.font = `${fontSize}px ${MONO}`;
   return Math.ceil([...new Set(texts)].reduce((most, text) => Math.max(most, ruler.measureText(text).width), 0));
 }
 
@@ -40,8 +41,10 @@ function drawCells({ attention, head }, cell) {
   const [width, height] = [attention.width * cell, attention.height * cell];
   const allowed = outlines(attention, (index) => attention.mask[index]);
   const shaded = head ? outlines(attention, (index) => Math.round(head.weights[index] * SHADES) || 0) : [];
+  const edited = head ? [] : outlines(attention, (index) => attention.mask[index] - attention.uneditedMask[index]);
   const paths = [
     ...allowed.map(([, d]) => svg("path", { d, class: head ? "unused" : "allowed" })),
+    ...edited.map(([change, d]) => svg("path", { d, class: change > 0 ? "opened" : "closed" })),
     ...shaded.map(([shade, d]) => svg("path", { d, class: "shaded", style: `color: ${shadeColour(shade)}` })),
   ];
   return sheet(

@@ -30,7 +30,7 @@ function drawPicture(view, titles) {
     height,
     svg("style", {}, document.querySelector("style").textContent),
     byId("hatch").cloneNode(true),
-    svg("rect", { class: "paper", width, height }),
+    svg("rect", { class: "ground", width, height }),
     svg("g", { class: "titles", "font-size": font }, lines, at(0, gridTop + grid.height + line, ...drawLegend())),
     at(grid.left, gridTop, grid.keys),
     at(0, gridTop + grid.top, grid.queries),

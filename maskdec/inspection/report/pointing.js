@@ -25,6 +25,7 @@ const tip = {
     area.mark(item, true);
     const lines = Object.entries(area.facts(item)).flatMap(([name, text]) => [html("dt", {}, name), html("dd", {}, text)]);
     this.node.replaceChildren(html("dl", {}, lines));
+    this.node.className = "";
     this.place();
   },
 
@@ -55,13 +56,15 @@ const tip = {
 addEventListener("scroll", () => tip.followScroll(), true);
 addEventListener("keydown", (event) => event.key === "Escape" && tip.hide());
 // A finger that goes down closes the tip. Only a tap opens the next one, so a swipe just scrolls.
-addEventListener("pointerdown", () => tip.hide());
+addEventListener("pointerdown", (event) => tip.node.contains(event.target) || tip.hide());
+tip.node.onclick = () => tip.hide(); // no sooner, or the tap would reach what lies under it
 
 // Hovering only looks at an item. A click, a tap or a key chooses it, and it stays chosen.
 // A subclass has `first`, itemAt(x, y), moved(item, down, right), box(item), facts(item), mark(item, on) and reveal().
 class PointableArea {
   chosen = null;
   onSettle = () => {}; // called after a click, and when a key is released
+  onPick = () => {}; // called with the item of a click, or of Enter or the space bar
 
   constructor(node) {
     this.node = node;
@@ -98,10 +101,16 @@ class PointableArea {
     if (item === null) return;
     this.choose(item);
     if (pointerType === "mouse") this.hover(clientX, clientY);
+    else tip.node.className = "tapped";
     this.onSettle();
+    this.onPick(item, pointerType);
   }
 
   #press(event) {
+    if (["Enter", " "].includes(event.key) && this.chosen !== null) {
+      event.preventDefault();
+      this.onPick(this.chosen);
+    }
     if (!(event.key in MOVES) || event.altKey || event.ctrlKey || event.metaKey) return; // those are the browser's
     event.preventDefault();
     const [down, right] = MOVES[event.key].map((steps) => steps * (event.shiftKey ? SHIFTED_MOVE : 1));
@@ -113,6 +122,7 @@ class PointableArea {
 // A grid that scrolls under its labels. Its nodes outlive a redrawing, so the focus and the scroll position do too.
 class Grid extends PointableArea {
   first = { row: 0, column: 0 };
+  #veil = html("div", { class: "veil", hidden: "" });
   #cursor = html("div", { class: "cursor", hidden: "" });
   #pointer = html("div", { class: "pointer", hidden: "" });
   #keys = html("div", { class: "top" });
@@ -121,13 +131,15 @@ class Grid extends PointableArea {
   constructor(frame) {
     super(html("div", { class: "field", role: "application" }, sheet("cells", 0, 0)));
     this.frame = frame;
-    this.node.append(this.#cursor, this.#pointer);
+    this.node.append(this.#veil, this.#cursor, this.#pointer);
     frame.append(html("div", { class: "grid" }, html("div", { class: "corner" }), this.#keys, this.#queries, this.node));
   }
 
   draw(view, cell) {
+    const pointed = tip.area === this && { ...tip };
     this.release();
     this.view = view;
+    this.chosen &&= this.moved(this.chosen, 0, 0);
     const { keys, queries, cells, ...sizes } = drawGrid(view, cell);
     this.#keys.replaceChildren(keys);
     this.#queries.replaceChildren(queries);
@@ -136,6 +148,14 @@ class Grid extends PointableArea {
     this.node.ariaLabel = `${view.attention.height} queries by ${view.attention.width} keys; the arrow keys move between cells`;
     this.#cover(this.#cursor, this.chosen);
     if (this.chosen) this.#scrollFrame("nearest");
+    if (pointed) tip.show(this, this.moved(pointed.item, 0, 0), pointed.mouse);
+  }
+
+  // Covers the rows of the steps that come later. Without a step, none does.
+  veilAfter(step) {
+    const { writes, height } = this.view.attention;
+    this.#veil.hidden = step === null || !writes.length;
+    this.#veil.style.top = `${Math.min((100 * (step + 1)) / height, 100)}%`;
   }
 
   itemAt(x, y) {
@@ -185,57 +205,5 @@ class Grid extends PointableArea {
     if (cell === null) return;
     const [wide, high] = [100 / this.view.attention.width, 100 / this.view.attention.height];
     marker.style.cssText = `left: ${cell.column * wide}%; top: ${cell.row * high}%; width: ${wide}%; height: ${high}%`;
-  }
-}
-
-// The tokens that the model wrote. An item is a step.
-class Written extends PointableArea {
-  first = 0;
-
-  constructor(node, steps, cross) {
-    super(node);
-    Object.assign(this, { steps, cross, tokens: [...node.querySelectorAll("li")] });
-    this.sourceTokens = document.querySelectorAll("#source li");
-  }
-
-  itemAt(x, y) {
-    const step = this.tokens.indexOf(document.elementFromPoint(x, y)?.closest("li"));
-    return step < 0 ? null : step;
-  }
-
-  moved(step, down, right) {
-    const rows = [...this.node.children];
-    const onward = getComputedStyle(this.node).direction === "rtl" ? -right : right;
-    if (!down || rows.length === 1) return clamp(step + down + onward, 0, this.tokens.length - 1);
-    const row = this.tokens[step].parentNode;
-    const column = [...row.children].indexOf(this.tokens[step]);
-    const { children } = rows[clamp(rows.indexOf(row) + down, 0, rows.length - 1)];
-    return this.tokens.indexOf(children[Math.min(column, children.length - 1)]);
-  }
-
-  box(step) {
-    return this.tokens[step].getBoundingClientRect();
-  }
-
-  facts(step) {
-    const { token, probability, other, other_probability: otherProbability } = this.steps[step];
-    const rank = otherProbability > probability ? "first choice" : "second choice"; // beams and sampling may pass it over
-    return {
-      reads: describeToken(this.cross.queries, step),
-      writes: `${token}  with probability ${formatShare(probability)}`,
-      [rank]: `${other}  with probability ${formatShare(otherProbability)}`,
-    };
-  }
-
-  mark(step, on) {
-    this.tokens[step].classList.toggle("pointed", on);
-    this.sourceTokens.forEach((token, column) => {
-      const allowed = this.cross.mask[step * this.cross.width + column];
-      token.className = !on ? "" : allowed ? "seen" : "unseen";
-    });
-  }
-
-  reveal() {
-    this.tokens[this.chosen].scrollIntoView({ block: "nearest", inline: "nearest" });
   }
 }

@@ -29,7 +29,7 @@ class LongMultiplication(WorkedArithmetic):
     marks = (*VALUES, ROW, ANSWER)
     legend = Legend(
         summary="Each row multiplies the first number by one digit of the second, and adds the row above.",
-        tokens={r"<(\d)(\d)>": "writes $2 and carries $1", ROW: "ends a row", ANSWER: "starts the product"},
+        tokens={r"<(\d)(?<digit>\d)>": "writes $2 and carries $1", ROW: "ends a row", ANSWER: "starts the product"},
         rows={"<bos>": "× {read}", ANSWER: "product", "": "× {read}, plus above"},
         shift=1,
     )
