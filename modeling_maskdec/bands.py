@@ -1,18 +1,16 @@
 """What all patterns share: a definition by bands, composition, and masks for use without a model."""
 
-import functools
-import operator
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, NoReturn
 
 import torch
 from torch import Tensor
 
-from .counters import Layout
-from .masks import to_additive
+from .counters import Layout, any_of
+from .masks import is_causal, to_additive
 
 FLEX_BLOCK = 128
 
@@ -39,10 +37,6 @@ class Band(NamedTuple):
         return Band(self.coordinate, self.low, torch.where(queries, self.high, self.low - 1), self.offsets)
 
 
-def any_of(conditions: Iterable[Tensor]) -> Tensor:
-    return functools.reduce(operator.or_, conditions)
-
-
 class Pattern(ABC):
     """A rule for which query may see which key. Combine patterns with `&` and `|`."""
 
@@ -59,7 +53,7 @@ class Pattern(ABC):
 
     def still_sees(self, least: Coordinates, key: Coordinates) -> Tensor:
         """The keys that any query may see whose counters are at `least` these. A cache forgets the others."""
-        return torch.ones_like(key["real"], dtype=torch.bool)
+        return torch.ones_like(key["is_token"], dtype=torch.bool)
 
     def parts(self) -> list["Pattern"]:
         """The simple patterns that this one is made of."""
@@ -81,7 +75,7 @@ class Pattern(ABC):
 
     def offsets(self, query: Coordinates, key: Coordinates) -> Tensor:
         """Number each pair by its band and its offset in that band. Where bands overlap, the widest counts."""
-        numbers, first = key["real"].new_zeros(()), 0
+        numbers, first = key["is_token"].new_zeros(()), 0
         for band in _narrowest_first(self.bands(query, key)):
             number = band.coordinate - (band.low - first) if len(band.offsets) > 1 else first
             numbers = torch.where(band.holds(), number, numbers)
@@ -113,7 +107,7 @@ class Pattern(ABC):
 
         def token(side: dict[str, Tensor], row: Tensor, index: Tensor) -> Coordinates:
             # Clamped, since a layout of one row serves any batch, and kernels ask beyond the end of the last block.
-            rows, length = side["real"].shape
+            rows, length = side["is_token"].shape
             return {name: values[row.clamp(max=rows - 1), index.clamp(max=length - 1)] for name, values in side.items()}
 
         def mask_mod(row: Tensor, _head: Tensor, query_index: Tensor, key_index: Tensor) -> Tensor:
@@ -129,7 +123,8 @@ class Pattern(ABC):
         return BlockMask.from_kv_blocks(counts, order, BLOCK_SIZE=FLEX_BLOCK, mask_mod=mask_mod, seq_lengths=lengths)
 
     def _sees(self, query: Coordinates, key: Coordinates, causal: bool) -> Tensor:
-        return self.allows(query, key) & is_visible(query, key, causal)
+        seen = self.allows(query, key) & (key["is_token"] != 0)
+        return seen & is_causal(query["order"], key["order"]) if causal else seen
 
     def __and__(self, other: "Pattern") -> "Pattern":
         return Both(self, other) if isinstance(other, Pattern) else NotImplemented
@@ -139,12 +134,6 @@ class Pattern(ABC):
 
     def __bool__(self) -> NoReturn:
         raise TypeError("Combine patterns with & and |. Python's `and` and `or` would keep just one of them.")
-
-
-def is_visible(query: Coordinates, key: Coordinates, causal: bool) -> Tensor:
-    """The pad and causal masks, for queries and keys in any order."""
-    real = key["real"] != 0
-    return real & (key["order"] <= query["order"]) if causal else real
 
 
 def _blank() -> dict[str, Tensor]:

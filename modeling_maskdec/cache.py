@@ -1,7 +1,7 @@
 """What is kept between decoding steps, and all contact with transformers' caches."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import torch
@@ -10,7 +10,7 @@ from transformers import DynamicCache, DynamicLayer, EncoderDecoderCache, Static
 from transformers.modeling_outputs import Seq2SeqLMOutput
 
 from .bands import Pattern
-from .counters import Layout
+from .counters import ABSENT, Count, Layout
 from .positions import Rotation
 from .sparse import KeyIndex
 
@@ -23,27 +23,47 @@ class Source(NamedTuple):
     """The encoded source, as the decoder's steps need it."""
 
     states: Tensor  # [B, S, d_model]
+    input_ids: Tensor  # [B, S]
     layout: Layout
     rotation: Rotation | None
     key_index: KeyIndex | None = None
-    padded: bool = True  # False only if it is known to have no padding
-    prompted: bool = False  # whether it may start with a learned prompt
 
 
 class DecodingState(EncoderDecoderCache):
-    """A cache that also knows where its steps stand. So it can forget the keys that no later step will see.
+    """A cache that also knows where its steps stand, and so can forget the keys that no later step will see.
 
-    Under a window, a step then costs the same at any length. A decoder without patterns, fed one step at a time, can
-    instead make the positions and masks of a `stretch` of steps `ahead`.
+    Under a window, a step then costs the same at any length.
     """
 
-    def __init__(self, stretch: int = 1) -> None:
+    def __init__(self) -> None:
         super().__init__(DynamicCache(), DynamicCache())
-        self.stretch = stretch
-        self.ahead: Any = None
         self.source: Source | None = None
         self.steps: Layout | None = None  # those whose keys are kept
+        self.ahead: tuple[Tensor, Tensor] | None = None  # a layout's table, and the vectors of its positions
         self.fed = self.fed_when_forgetting = 0
+
+    def advance(self, decoder: Any, ids: Tensor, padding: Tensor | None) -> tuple[Layout, Layout]:
+        """The layout of the new steps that are fed `ids`, and that of all the kept steps, these included."""
+        if decoder.narrow.pattern is not None:
+            self.forget(decoder.narrow.pattern, decoder.counters)
+        if not decoder.reads_ids:  # then one row of the layout serves the whole batch
+            ids = torch.full((1, ids.shape[1]), ABSENT, device=ids.device)
+        steps = Layout.of_steps(ids, attention_mask=padding, counters=decoder.counters, after=self.steps)
+        return steps, self.add(steps)
+
+    def advance_ahead(self, decoder: Any, hidden: Tensor) -> tuple[Layout, Layout, Tensor]:
+        """`advance` for steps that no token can change. Many are laid out at once, with their positions' vectors."""
+        start, length = self.fed, hidden.shape[1]
+        self.fed += length
+        if self.ahead is None or self.fed > self.ahead[0].shape[2]:
+            layout = Layout.of_range(0, 2 * self.fed + 32, hidden.device)
+            self.ahead = (
+                layout.table,
+                decoder.add_positions(hidden.new_zeros(1, layout.length, hidden.shape[2]), layout),
+            )
+        table, positions = self.ahead
+        self.steps = Layout(table.narrow(2, 0, self.fed))
+        return Layout(table.narrow(2, start, length)), self.steps, positions.narrow(1, start, length)
 
     def add(self, steps: Layout) -> Layout:
         """Returns the kept steps, with these at the end."""
@@ -51,11 +71,11 @@ class DecodingState(EncoderDecoderCache):
         self.fed += steps.length
         return self.steps
 
-    def forget(self, pattern: Pattern, rising: Iterable[str]) -> None:
+    def forget(self, pattern: Pattern, counters: Mapping[str, Count]) -> None:
         if self.steps is None or self.fed < self.fed_when_forgetting + FORGET_EVERY:
             return
         self.fed_when_forgetting = self.fed
-        needed = still_needed(pattern, rising, self.steps.map(lambda table: table[..., -1:]), self.steps)
+        needed = still_needed(pattern, counters, self.steps.map(lambda table: table[..., -1:]), self.steps)
         needed[-1] = True  # the next step counts on from it
         kept = needed.nonzero()[:, 0]
         self.steps = self.steps.map(lambda table: table.index_select(2, kept))
@@ -83,9 +103,11 @@ class DecodingState(EncoderDecoderCache):
         self.source = None
 
 
-def still_needed(pattern: Pattern, rising: Iterable[str], last: Layout, steps: Layout) -> Tensor:
-    """Which `steps` one after `last` may see. `rising` names the counters that never fall; others may start again."""
-    least = defaultdict(lambda: torch.zeros_like(last["real"]), {name: last[name] for name in rising})
+def still_needed(pattern: Pattern, counters: Mapping[str, Count], last: Layout, steps: Layout) -> Tensor:
+    """Which `steps` a step after `last` may see. A counter that can start again may be as low as 0 by then."""
+    counts = {"position": Count(), "place": Count(), **counters}
+    never_fall = {name: last[name] for name, count in counts.items() if not count.restarts}
+    least = defaultdict(lambda: torch.zeros_like(last["is_token"]), never_fall)
     return pattern.still_sees(least, steps).any(0)
 
 
@@ -112,12 +134,13 @@ def all_ids(cache: EncoderDecoderCache, ids: Tensor, layer_count: int) -> Tensor
     return layers[layer_count].update(column, column)[0][:, 0, :, 0].long()
 
 
-def source_states(
-    cache: EncoderDecoderCache, layer: int, project: Callable[[], tuple[Tensor, Tensor]]
+def cached_source_keys(
+    cache: EncoderDecoderCache, attention: Any, source: Tensor, rotation: Rotation | None
 ) -> tuple[Tensor, Tensor]:
-    """The source's keys and values, projected at the first step only."""
+    """The source's keys and values, which a cross-attention projects at the first step only."""
+    layer = attention.layer_index
     if cache.is_updated.get(layer):
         stored = cache.cross_attention_cache.layers[layer]
         return stored.keys, stored.values
     cache.is_updated[layer] = True
-    return cache.cross_attention_cache.update(*project(), layer)
+    return cache.cross_attention_cache.update(*attention.keys_and_values(source, rotation), layer)

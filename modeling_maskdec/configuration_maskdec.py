@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from transformers import PreTrainedConfig
 
 from .bands import Pattern
-from .counters import BUILT_IN, Count
+from .counters import BUILT_IN, Count, names_with
 from .errors import MaskDecError
 from .input_checks import is_rule
 from .patterns import Segments, Strided, parse_counter, parse_pattern
@@ -129,6 +129,7 @@ class MaskDecConfig(PreTrainedConfig):
         """What patterns and biases read of the `source` or of the decoder's `steps`."""
         names = set(WALKING_COUNTERS[side] if self.max_symbols_per_letter else ())
         names |= {"copies"} if self.copies_unknown_letters and side == "steps" else set()
+        names |= {"place"} if self.place_embeddings else set()
         for attention, sides in SIDES.items():
             for part in self.pattern_parts(f"{attention}_pattern", f"{attention}_bias"):
                 names |= {name for one, read in zip(sides, part.reads(), strict=True) if one == side for name in read}
@@ -137,6 +138,12 @@ class MaskDecConfig(PreTrainedConfig):
     def counters_of(self, side: str) -> dict[str, Count]:
         read, counters = self.coordinates_read(side), sorted((self.counters or {}).items())
         return {name: parse_counter(text, self.tokens()) for name, text in counters if name in read}
+
+    def reads_ids(self, side: str) -> bool:
+        """Whether the masks or positions of the `source`, or of the decoder's `steps`, depend on its tokens."""
+        read = self.coordinates_read(side)
+        by_source = side == "source" and ("place" in read or self.segment_token_id is not None)
+        return by_source or "ids" in read or bool(self.counters_of(side))
 
     def validate(self) -> None:
         if type(self.format_version) is int and self.format_version > FORMAT_VERSION:
@@ -172,7 +179,7 @@ class MaskDecConfig(PreTrainedConfig):
             parts: list[Any] = list(counters.values()) if name == "counters" else self.pattern_parts(name)
             tokens = [token for part in parts for field in ("tokens", "since") for token in getattr(part, field, ())]
             self._require(name, all(token < self.vocab_size for token in tokens), "about tokens of the vocabulary")
-        for name in (self.coordinates_read("source") | self.coordinates_read("steps")) - {*BUILT_IN, *counters}:
+        for name in (self.coordinates_read("source") | self.coordinates_read("steps")) - set(names_with(counters)):
             raise MaskDecError(f"A pattern reads the counter {name}, which `counters` does not declare.")
         for name in (name for name, count in self.counters_of("steps").items() if count.from_end):
             raise MaskDecError(f"The decoder cannot read {name}: it counts from the end, which is not written yet.")

@@ -14,7 +14,6 @@ ENCODER_ELEMENTS = 2**20  # in the feed-forward block, at one time
 LARGEST_BLOCK = 4096  # steps of all rows in one pass, few enough to stay in the processor's cache
 PASSES_TO_SETTLE, PASSES_TO_GIVE_UP = 8, 4
 PARALLEL_FROM_FREE_STEPS = 8
-STRETCH = 12  # steps whose positions and masks are made at once
 LOGITS_ONLY = {"return_dict": False, "output_attentions": False, "output_hidden_states": False}
 WASTE = 0.25  # of a pass, spent on guessing even while no guess is right
 
@@ -39,9 +38,7 @@ class Greedy:
 
     def stepwise(self, tokens: Tensor) -> Tensor:
         """What follows the [B, 1] `tokens`. Finished rows leave the batch, so any token may follow their `eos`."""
-        decoder = self.model.model.decoder
-        is_plain = decoder.masker.pattern is None and decoder.cross_masker.pattern is None and not decoder.reads_ids
-        state, written = DecodingState(STRETCH if is_plain and self.free_steps() >= 1 else 1), []
+        state, written = DecodingState(), []
         latest, rows = tokens, torch.arange(len(tokens), device=tokens.device)
         ended: set[int] = set()  # among the rows that are left
         while state.fed < self.most:
@@ -51,7 +48,7 @@ class Greedy:
             if len(ended) == len(rows):
                 break
             is_worth_copying = len(ended) > len(rows) // 2 and len(rows) > 2
-            if is_worth_copying and state.fed % state.stretch == 0:
+            if is_worth_copying:
                 live = rows.new_tensor([row for row in range(len(rows)) if row not in ended])
                 rows, tokens, ended = rows[live], tokens[live], set()
                 state.batch_select_indices(live)
@@ -103,7 +100,7 @@ def decode_greedily(
     first = torch.full_like(source["input_ids"][:, :1], start, dtype=torch.long)
     # A guess settles quickly only where each step depends on little of what came before, and on no head.
     decoder = model.model.decoder
-    is_local = decoder.masker.pattern is not None and decoder.cross_masker.pattern is not None and not decoder.walks
+    is_local = decoder.narrow.pattern is not None and decoder.narrow_cross.pattern is not None and not decoder.walks
     guesses = is_local and greedy.free_steps() >= PARALLEL_FROM_FREE_STEPS
     answers = greedy.in_parallel(first) if guesses else greedy.stepwise(first)
     is_end = (answers == eos).long()

@@ -13,14 +13,12 @@ from .configuration_maskdec import MaskDecConfig
 from .decoding import decode_greedily
 from .errors import MaskDecError, MaskDecWarning
 from .input_checks import answer_limit, too_long
-from .masks import split_mask
-from .stacks import check_source_shape
+from .inputs import CUSTOM_MASKS, PADDING_MASKS, check_source, refuse_unknown_masks, split_mask
 
 Settings = dict[str, Any]
 
 LIMITS = {"max_length", "max_new_tokens"}
 OWN_ENDINGS = LIMITS | {"stopping_criteria", "stop_strings", "max_time"}
-OWN_MASKS = ("encoder_self_attention_mask", "decoder_self_attention_mask", "cross_attention_mask")
 TRAINER_MAX_LENGTH = 20  # Seq2SeqTrainer stores all of transformers' defaults as if somebody had chosen them
 
 # Fast decoding takes any source, one whole number for each count and id, and only the default of the others.
@@ -43,7 +41,7 @@ DEFAULTS = {
 MISPLACED = vars(GenerationConfig()).keys() - vars(MaskDecConfig()).keys() - {"_from_model_config"}
 # With any of these, transformers' loop keeps its own cache, which forgets no step.
 NEED_EVERY_STEP = {"cache", "past_key_values", "cache_implementation", "assistant_model", "prompt_lookup_num_tokens"}
-NEED_EVERY_STEP |= {"output_attentions", "decoder_segment_ids", "custom_generate", "is_assistant", *OWN_MASKS}
+NEED_EVERY_STEP |= {"output_attentions", "decoder_segment_ids", "custom_generate", "is_assistant", *CUSTOM_MASKS}
 
 
 def length_limit(model: Any, asked: Settings, source: Tensor) -> Settings:
@@ -86,7 +84,7 @@ class MaskDecGenerationMixin(GenerationMixin):
         answer that was cut by a limit that this call did not set.
         """
         source = self._take_source(inputs, kwargs)
-        _move_own_masks(kwargs, len(source))
+        _move_custom_masks(kwargs, len(source))
         if getattr(getattr(kwargs.get("streamer"), "tokenizer", None), "reverse", False):
             kwargs["streamer"] = _WholeAnswerStreamer(kwargs["streamer"])
         if check_inputs and kwargs.get("input_ids") is not None:
@@ -127,8 +125,7 @@ class MaskDecGenerationMixin(GenerationMixin):
         encoded = kwargs.get("encoder_outputs")
         for source in (kwargs.get("input_ids"), kwargs.get("inputs_embeds"), None if encoded is None else encoded[0]):
             if source is not None:
-                check_source_shape(self.config, source)
-                return source
+                return check_source(self.config, source)
         raise MaskDecError("Pass input_ids, inputs_embeds or encoder_outputs.")
 
     def _generate_greedily(self, settings: Settings) -> Tensor:
@@ -187,14 +184,15 @@ def _differs(value: Any, other: Any) -> bool:
     return not (isinstance(value, int | float | str) and isinstance(other, int | float | str) and value == other)
 
 
-def _move_own_masks(kwargs: Settings, batch_size: int) -> None:
+def _move_custom_masks(kwargs: Settings, batch_size: int) -> None:
     """transformers' loop takes the two `attention_mask`s for padding, so 4-D ones go under their other names."""
-    for name, own_name in zip(("attention_mask", "decoder_attention_mask"), OWN_MASKS, strict=False):
-        padding, own = split_mask(kwargs.pop(name, None), kwargs.pop(own_name, None))
-        kwargs.update(_given({name: padding, own_name: own}))
-    for name in OWN_MASKS:
-        if (own := kwargs.get(name)) is not None and own.ndim == 4 and len(own) == 1:
-            kwargs[name] = own.expand(batch_size, -1, -1, -1)  # beams repeat each row
+    refuse_unknown_masks(kwargs)
+    for name, custom_name in zip(PADDING_MASKS, CUSTOM_MASKS, strict=False):
+        padding, custom = split_mask(kwargs.pop(name, None), kwargs.pop(custom_name, None))
+        kwargs.update(_given({name: padding, custom_name: custom}))
+    for name in CUSTOM_MASKS:
+        if (custom := kwargs.get(name)) is not None and custom.ndim == 4 and len(custom) == 1:
+            kwargs[name] = custom.expand(batch_size, -1, -1, -1)  # beams repeat each row
 
 
 def _impose(

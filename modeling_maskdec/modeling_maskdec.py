@@ -1,4 +1,4 @@
-"""The models that transformers loads, with BART's argument names and outputs."""
+"""The models that transformers loads, with BART's argument names and outputs. docs/model.md describes the arguments."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -6,22 +6,27 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from transformers import DynamicCache, EncoderDecoderCache, initialization
+from transformers import EncoderDecoderCache, initialization
 from transformers.modeling_outputs import Seq2SeqLMOutput, Seq2SeqModelOutput
 
-from .cache import DecodingState, Source, cache_field
+from .cache import cache_field
 from .configuration_maskdec import MaskDecConfig
-from .counters import BUILT_IN, Layout
 from .errors import MaskDecError
 from .generation_maskdec import MaskDecGenerationMixin
+from .inputs import (
+    IGNORED_LABEL,
+    choose_cache,
+    read_labels,
+    read_source,
+    read_steps,
+    refuse_unknown_masks,
+    with_left_padding,
+)
 from .layers import Attention, CrossAttention
-from .masks import split_mask
 from .positions import nearness
 from .saving import SelfContainedModel
 from .stacks import MaskDecDecoder, MaskDecEncoder, MaskDecEncoderOutput
-from .walking import with_steps
 
-IGNORED_LABEL = -100
 OFFSET_BIAS_STD = 2.0  # large, so that heads start out looking at different offsets
 CROSS_SHARPNESS = 0.2  # an answer drifts from its source's diagonal
 
@@ -98,16 +103,14 @@ class MaskDecModel(MaskDecPreTrainedModel):
         return_dict: bool | None = None,
         **_unused: Any,
     ) -> Any:
+        """Encode the source, [B, S], and decode the steps, [B, T], to a `last_hidden_state` of [B, T, d_model]."""
+        refuse_unknown_masks(_unused)
         config = self.config
         attentions = config.output_attentions if output_attentions is None else output_attentions
         hidden_states = config.output_hidden_states if output_hidden_states is None else output_hidden_states
-        cache = past_key_values if cache is None else cache
-        if self.training and self.decoder.layers[0].gradient_checkpointing:
-            cache = None  # recomputing a layer would append its keys twice
-        elif cache is None and (config.use_cache and not _is_exporting() if use_cache is None else use_cache):
-            cache = EncoderDecoderCache(DynamicCache(), DynamicCache())
+        cache = choose_cache(self, past_key_values if cache is None else cache, use_cache)
 
-        if encoder_outputs is None:
+        if encoder_outputs is None:  # generate() encodes once, and passes the result to every step
             encoder_outputs = self.encoder(
                 input_ids,
                 attention_mask,
@@ -119,12 +122,13 @@ class MaskDecModel(MaskDecPreTrainedModel):
             )
         elif isinstance(encoder_outputs, tuple):
             encoder_outputs = MaskDecEncoderOutput(*encoder_outputs[:3])
-        source = self._source(encoder_outputs, input_ids, attention_mask, segment_ids, cache)
+        source = read_source(self, encoder_outputs, input_ids, attention_mask, segment_ids, cache)
 
         hidden = decoder_inputs_embeds if decoder_input_ids is None else self.encoder.embed_tokens(decoder_input_ids)
         if hidden is None or (decoder_input_ids is not None and decoder_inputs_embeds is not None):
             raise MaskDecError("Pass labels, or one of decoder_input_ids and decoder_inputs_embeds.")
-        decoded = self.decoder(
+        steps = read_steps(
+            self.decoder,
             hidden,
             decoder_input_ids,
             source,
@@ -133,9 +137,8 @@ class MaskDecModel(MaskDecPreTrainedModel):
             decoder_segment_ids,
             decoder_self_attention_mask,
             cross_attention_mask,
-            attentions,
-            hidden_states,
         )
+        decoded = self.decoder(hidden, steps, source, cache, attentions, hidden_states)
         fields = {
             "last_hidden_state": decoded.last_hidden_state,
             **cache_field(cache),
@@ -150,30 +153,6 @@ class MaskDecModel(MaskDecPreTrainedModel):
         if config.return_dict if return_dict is None else return_dict:
             return MaskDecModelOutput(**fields)
         return tuple(value for value in fields.values() if value is not None)  # far cheaper than `to_tuple()`
-
-    def _source(
-        self,
-        encoded: MaskDecEncoderOutput,
-        input_ids: Tensor | None,
-        attention_mask: Tensor | None,
-        segment_ids: Tensor | None,
-        cache: EncoderDecoderCache | None,
-    ) -> Source:
-        state = cache if isinstance(cache, DecodingState) else None
-        if state is not None and state.source is not None:
-            return state.source
-        encoder, states = self.encoder, encoded.last_hidden_state
-        if (table := getattr(encoded, "source_layout", None)) is not None:
-            layout = Layout(table, (*BUILT_IN, *encoder.counters))
-        else:
-            padding, _ = split_mask(attention_mask, None)
-            layout = encoder.lay_out(encoder.ids_of(states, input_ids), padding, segment_ids)
-        source = self.decoder.read_source(states, layout, for_many_steps=state is not None)
-        if getattr(encoded, "is_prompt", None) is not None:
-            source = source._replace(prompted=True)
-        if state is not None:
-            state.source = source
-        return source
 
 
 class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationMixin):
@@ -211,27 +190,24 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
         return_dict: bool | None = None,
         **_unused: Any,
     ) -> Any:
-        """The loss is summed over the labels that are not padding, and divided by their count.
+        """The `logits` of each step's next token, [B, T, vocabulary], and the `loss` of `labels`, [B, T].
 
-        Pass `num_items_in_batch` to divide by the count of a larger batch that this one is part of.
+        The loss is summed over the labels that are not padding, and divided by their count or by `num_items_in_batch`.
         """
+        refuse_unknown_masks(_unused)
         cache = past_key_values if cache is None else cache
         return_dict = self.config.return_dict if return_dict is None else return_dict
-        if labels is not None:
+        if labels is not None:  # teacher forcing: each step is fed the right token before its own, all in one pass
             use_cache = False
-            if self.model.decoder.walks and input_ids is not None:
-                plain, labels = labels, with_steps(self, labels, input_ids, split_mask(attention_mask, None)[0])
-                if labels is not plain:  # a collator made these from the plain labels
-                    decoder_input_ids = decoder_attention_mask = None
-            labels = labels.masked_fill(labels == self.config.pad_token_id, IGNORED_LABEL)
+            labels, decoder_input_ids, decoder_attention_mask = read_labels(
+                self, labels, input_ids, attention_mask, decoder_input_ids, decoder_attention_mask
+            )
             if decoder_input_ids is None and decoder_inputs_embeds is None:
                 decoder_input_ids = self.prepare_decoder_input_ids_from_labels(labels)
-            decoder_attention_mask, decoder_self_attention_mask = split_mask(
-                decoder_attention_mask, decoder_self_attention_mask
-            )
-            if decoder_attention_mask is None and decoder_input_ids is not None and cache is None:
-                # Collators pad labels on the left if the tokenizer does, and make no mask for them.
-                decoder_attention_mask = (decoder_input_ids != self.config.pad_token_id).cumsum(1) > 0
+            if decoder_input_ids is not None and cache is None:
+                decoder_attention_mask, decoder_self_attention_mask = with_left_padding(
+                    self.config.pad_token_id, decoder_input_ids, decoder_attention_mask, decoder_self_attention_mask
+                )
         outputs = self.model(
             input_ids=input_ids,
             attention_mask=attention_mask,
@@ -251,32 +227,26 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
             cross_attention_mask=cross_attention_mask,
             return_dict=return_dict,
         )
-        hidden, *others = outputs.values() if return_dict else outputs
-        logits = self.lm_head(hidden)
+        logits = self.lm_head(outputs[0])
         loss = None if labels is None else _token_loss(logits, labels, num_items_in_batch)
-        if self.model.decoder.walks:
-            allowed = others.pop()
-            if labels is None and not (self.training and torch.is_grad_enabled()):  # smoothing needs every logit
-                logits = torch.where(allowed, logits, torch.finfo(logits.dtype).min)
+        walks = self.model.decoder.walks  # then the last output is `allowed_tokens`
+        if walks and labels is None and not (self.training and torch.is_grad_enabled()):  # smoothing needs every logit
+            logits = torch.where(outputs[-1], logits, torch.finfo(logits.dtype).min)
+        passed_on = slice(1, -1 if walks else None)
         if return_dict:
-            return Seq2SeqLMOutput(loss=loss, logits=logits, **dict(zip(list(outputs)[1:], others, strict=False)))
-        return (logits, *others) if loss is None else (loss, logits, *others)
+            return Seq2SeqLMOutput(loss=loss, logits=logits, **dict(list(outputs.items())[passed_on]))
+        return (logits, *outputs[passed_on]) if loss is None else (loss, logits, *outputs[passed_on])
 
     def prepare_decoder_input_ids_from_labels(self, labels: Tensor) -> Tensor:
         """Shift labels right behind <bos>. Left padding stays in front, and each packed example gets its own <bos>."""
         config = self.config
         labels = labels.masked_fill(labels == IGNORED_LABEL, config.pad_token_id)
         shifted = functional.pad(labels, (1, -1), value=config.pad_token_id)
-        real = labels != config.pad_token_id
-        starts = real & (real.cumsum(1) == 1)
+        is_token = labels != config.pad_token_id
+        starts = is_token & (is_token.cumsum(1) == 1)
         if self.model.decoder.packed:
-            starts = starts | (real & (shifted == config.eos_token_id))
+            starts = starts | (is_token & (shifted == config.eos_token_id))
         return shifted.masked_fill(starts, config.decoder_start_token_id)
-
-
-def _is_exporting() -> bool:
-    """An exported graph returns only tensors, so it gets no cache unasked. torch 2.6 cannot tell."""
-    return hasattr(torch.compiler, "is_exporting") and torch.compiler.is_exporting()
 
 
 def _token_loss(logits: Tensor, labels: Tensor, count: Tensor | int | None) -> Tensor:

@@ -43,7 +43,7 @@ class Target(NamedTuple):
 
     def value(self, query: Coordinates) -> Tensor:
         if not self.terms:
-            return torch.full_like(query["real"], self.shift)
+            return torch.full_like(query["is_token"], self.shift)
         total = reduce(add, (query[name] if factor == 1 else factor * query[name] for factor, name in self.terms))
         return total + self.shift if self.shift else total
 
@@ -227,7 +227,7 @@ class Global(Pattern):
             raise MaskDecError("Global needs first= or tokens= to say which tokens are global.")
 
     def bands(self, query: Coordinates, key: Coordinates) -> list[Band]:
-        bands = [_matching(torch.ones_like(query["real"]), self._is_global(key).long())]
+        bands = [_matching(torch.ones_like(query["is_token"]), self._is_global(key).long())]
         if self.sees_all:
             bands.append(_everything(query, key).only_for(self._is_global(query)))
         return bands
@@ -272,7 +272,7 @@ def _matching(wanted: Tensor, coordinate: Tensor) -> Band:
 
 
 def _everything(query: Coordinates, key: Coordinates) -> Band:
-    return _matching(torch.ones_like(query["real"]), torch.ones_like(key["real"]))
+    return _matching(torch.ones_like(query["is_token"]), torch.ones_like(key["is_token"]))
 
 
 def _require_counts(pattern: Pattern, name: str, *values: object, least: int = 0) -> None:

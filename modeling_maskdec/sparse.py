@@ -55,7 +55,7 @@ class KeyIndex:
             sides = self.runs(pattern.left, query), self.runs(pattern.right, query)
             return min(sides, key=lambda runs: sum(int(run.length.sum()) for run in runs))
         if pattern not in self.sorted:
-            padding = self.layout["real"] == 0
+            padding = self.layout["is_token"] == 0
             coordinates = [band.coordinate.masked_fill(padding, LOWEST) for band in pattern.bands(query, self.layout)]
             self.sorted[pattern] = [coordinate.sort() for coordinate in coordinates]
         bounds = pattern.bands(query, self.layout.map(lambda table: table[..., :1]))  # they depend on no key
@@ -126,3 +126,11 @@ def _once_each(keys: Tensor, unused: int) -> Tensor:
     """Two bands, or two queries of a tile, may hold the same key."""
     keys = keys.sort().values
     return keys.masked_fill(keys == functional.pad(keys[..., :-1], (1, 0), value=-1), unused)
+
+
+def take_tokens(states: Tensor, index: Tensor) -> Tensor:
+    """Pick tokens from [B, H, L, D] by an index of [B, N, K], giving [B * N, H, K, D]."""
+    batch_size, heads, length, width = states.shape
+    first_rows = torch.arange(batch_size * heads, device=index.device).view(batch_size, 1, heads, 1) * length
+    rows = first_rows + index[:, :, None]
+    return states.flatten(0, 2).index_select(0, rows.flatten()).view(-1, heads, index.shape[-1], width)

@@ -11,8 +11,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from .bands import any_of
-from .counters import Layout
+from .counters import Layout, any_of
 from .spelling import STEP
 
 IMPOSSIBLE = -1e9  # finite, which keeps gradients finite
@@ -21,14 +20,14 @@ EARLINESS = 1e-6  # breaks ties, so that a double letter always writes at its fi
 
 def letter_counts(source: Layout) -> Tensor:
     """[B, 1]. The counter `part` is 0 from <bos> through <eos>."""
-    return (source["real"] * (source["part"] == 0)).sum(1, keepdim=True) - 2
+    return (source["is_token"] * (source["part"] == 0)).sum(1, keepdim=True) - 2
 
 
 def at_head(values: Tensor, steps: Layout, source: Layout) -> Tensor:
     """Picks [B, T, width] from the source's [B, S, width]: the values of each step's letter, or 0 beyond the source."""
     place, left_padding = 1 + steps["head"], (source["order"] < 0).sum(1, keepdim=True)
     index = (left_padding + place).clamp(max=source.length - 1)
-    is_inside = place < source["real"].sum(1, keepdim=True)
+    is_inside = place < source["is_token"].sum(1, keepdim=True)
     return torch.where(is_inside[..., None], values.gather(1, index[..., None].expand(-1, -1, values.shape[-1])), 0)
 
 
@@ -93,7 +92,9 @@ def with_steps(model: Any, labels: Tensor, input_ids: Tensor, attention_mask: Te
         return labels
     is_symbol = (labels >= 0) & (labels != config.pad_token_id) & (labels != end)
     symbols = labels.clamp(min=0).gather(1, (~is_symbol).long().argsort(dim=1, stable=True))
-    lengths, letters = is_symbol.sum(1), letter_counts(model.get_encoder().lay_out(input_ids, attention_mask))
+    counters = model.get_encoder().counters
+    source = Layout.of(input_ids, config.pad_token_id, attention_mask=attention_mask, counters=counters)
+    lengths, letters = is_symbol.sum(1), letter_counts(source)
 
     # Training hides some outputs as <unk>. With all hidden, one pass tells how every letter would start and go on.
     fed = labels.new_tensor([step, config.unk_token_id]).repeat(len(labels), max(int(letters.max()), 1))

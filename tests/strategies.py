@@ -21,7 +21,11 @@ by_position = st.one_of(
 by_token = st.builds(Global, first=small, tokens=st.sampled_from([(10,), (0, "=")]), sees_all=st.booleans())
 
 some_tokens = st.sampled_from([(), ("+",), (0, 1, 2), (3, "=")])
-forwards, any_way = (st.builds(Count, some_tokens, some_tokens, way) for way in (st.just(False), st.booleans()))
+rarely = st.sampled_from([False, False, True])
+forwards, any_way = (
+    st.builds(Count, some_tokens, some_tokens, way, unbroken=rarely, times=st.sampled_from([1, 1, 2]))
+    for way in (st.just(False), st.booleans())
+)
 counters = st.fixed_dictionaries({"row": forwards, "column": forwards, "rest": any_way})
 
 

@@ -16,6 +16,8 @@ from maskdec.tasks.arithmetic.problems import OPERATIONS, parse_problem
 from maskdec.training import load_recipe
 from maskdec.training.models import new_model
 from maskdec_cli import main
+from modeling_maskdec.counters import Layout
+from modeling_maskdec.inputs import lay_out_source
 from modeling_maskdec.pipeline_maskdec import encode_batch
 
 TOKENIZER = MaskDecTokenizer(reverse=True)
@@ -144,12 +146,13 @@ def contexts_of(model, tokenizer, sources, workings):
     """For each step, [B, T, ...]: the token fed, the token under each bias of each attention, and the right token."""
     ids, decoder = tokenizer.get_vocab(), model.model.decoder
     tokens = torch.tensor([[BOS, *map(ids.get, working)] for working in workings])
-    source, (steps, *_) = model.model.encoder.lay_out(encode_batch(tokenizer, sources)), decoder.lay_out(tokens[:, :-1])
+    source, _ = lay_out_source(model.model.encoder, encode_batch(tokenizer, sources))
+    steps = Layout.of_steps(tokens[:, :-1], counters=decoder.counters)
     columns = [tokens[:, :-1], tokens[:, 1:]]
-    for masker, keys in (decoder.masker, steps), (decoder.cross_masker, source):
-        allowed = masker.pattern.mask(steps, keys, causal=masker.causal)[:, 0]
-        offsets = masker.bias.offsets(steps.as_rows(), keys.as_columns())
-        for offset in range(masker.bias.offset_count()):
+    for narrowing, keys in (decoder.narrow, steps), (decoder.narrow_cross, source):
+        allowed = narrowing.pattern.mask(steps, keys, causal=narrowing.causal)[:, 0]
+        offsets = narrowing.bias.offsets(steps.as_rows(), keys.as_columns())
+        for offset in range(narrowing.bias.offset_count()):
             chosen = allowed & (offsets == offset)
             assert chosen.sum(-1).max() <= 1  # so these columns are all that a step sees
             columns.append((chosen * (keys["ids"][:, None] + 1)).sum(-1))

@@ -1,6 +1,5 @@
 """The sparse path in a form that a graph can follow: the choice is made from the pattern, and not from the data."""
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,7 +8,7 @@ from torch import Tensor
 from modeling_maskdec.bands import Both, Either, Pattern
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.counters import Layout
-from modeling_maskdec.masker import Mask, Masker
+from modeling_maskdec.narrowing import Mask, Narrowing, SparseMask
 from modeling_maskdec.patterns import At, Global
 from modeling_maskdec.sparse import KeyIndex, Tiles, Tiling, tile_each_query
 
@@ -30,15 +29,24 @@ def narrow_cover(pattern: Pattern | None) -> Pattern | None:
     return pattern if isinstance(pattern, At) or (isinstance(pattern, Global) and not pattern.sees_all) else None
 
 
-class TiledMasker(Masker):
+class Tiled(Narrowing):
     """Each query is a tile of its own, at any length."""
 
-    def build(self, query: Layout, key: Layout, plain: Callable[[], Tensor | None], *_unused: Any) -> Mask:
-        query = query.map(lambda table: table.expand(key.table.shape[0], -1, -1))
+    def in_tiles(self, pad_mask: Tensor | None, queries: Layout, keys: Layout, *_: Any, **__: Any) -> SparseMask:
+        queries = queries.map(lambda table: table.expand(keys.table.shape[0], -1, -1))
         cover = narrow_cover(self.pattern)
         assert cover is not None
-        (tiles,), slots = tile_each_query(KeyIndex(key).runs(cover, query))
-        return self.sparse(query, key, Tiling([Tiles(tiles.queries, *renamed(tiles.keys, tiles.used))], slots))
+        (tiles,), slots = tile_each_query(KeyIndex(keys).runs(cover, queries))
+        tiling = Tiling([Tiles(tiles.queries, *renamed(tiles.keys, tiles.used))], slots)
+        return self.on_tiling(tiling, pad_mask, queries, keys)
+
+
+class OneStep(Narrowing):
+    """One new step sees all the steps before it, so its causal mask can be left out of the graph."""
+
+    def densely(self, mask: Tensor, queries: Layout, keys: Layout, custom_mask: Tensor | None = None) -> Mask:
+        allowed = None if self.pattern is None else self.pattern.allows(queries.as_rows(), keys.as_columns())[:, None]
+        return super().densely(mask, queries, keys)._replace(allowed=allowed)
 
 
 @torch.library.custom_op("maskdec::renamed", mutates_args=())
@@ -53,5 +61,5 @@ def _with_one_unknown(keys: Tensor, used: Tensor) -> tuple[Tensor, Tensor]:
     return keys.new_empty(shape), used.new_empty(shape)
 
 
-def tiled(masker: Masker) -> Masker:
-    return masker if narrow_cover(masker.pattern) is None else TiledMasker(**vars(masker))
+def tiled(narrowing: Narrowing) -> Narrowing:
+    return narrowing if narrow_cover(narrowing.pattern) is None else Tiled(**vars(narrowing))

@@ -7,10 +7,10 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from maskdec.export.narrow import takes_long_inputs, tiled
+from maskdec.export.narrow import OneStep, takes_long_inputs, tiled
 from modeling_maskdec.attention import fast_attention
 from modeling_maskdec.cache import DecodingState, Source, still_needed
-from modeling_maskdec.counters import BUILT_IN, Layout
+from modeling_maskdec.counters import Layout, names_with
 from modeling_maskdec.layers import Attention
 from modeling_maskdec.stacks import MaskDecEncoderOutput
 
@@ -37,16 +37,16 @@ class Step(nn.Module):
         super().__init__()
         self.model, config = plain_copy(model), model.config
         encoder, decoder = self.model.model.encoder, self.model.model.decoder
-        self.names = (*BUILT_IN, *decoder.counters)
+        self.names = names_with(decoder.counters)
         self.forgets = takes_long_inputs(config) and config.decoder_pattern is not None
         self.takes_blocks = self.forgets and config.cross_pattern is not None
         for module in self.model.modules():
             if isinstance(module, Attention):
                 module.kernel = attention
         if takes_long_inputs(config):
-            encoder.masker, decoder.cross_masker = tiled(encoder.masker), tiled(decoder.cross_masker)
+            encoder.narrow, decoder.narrow_cross = tiled(encoder.narrow), tiled(decoder.narrow_cross)
         if not self.takes_blocks:
-            decoder.causal_mask = lambda *_: None  # one new step sees all the steps before it
+            decoder.narrow = OneStep(**vars(decoder.narrow))
 
     def forward(self, input_ids: Tensor, rows: Tensor, tokens: Tensor, state: dict[str, Tensor]) -> dict[str, Tensor]:
         decoder = self.model.model.decoder
@@ -56,20 +56,21 @@ class Step(nn.Module):
         logits = self.model(decoder_input_ids=tokens, encoder_outputs=encoded, cache=cache, return_dict=True).logits
         outputs = {"logits": logits} | cache.state | {f"last.{name}": cache.new[name] for name in self.names}
         if self.forgets:
-            outputs["needed"] = still_needed(decoder.masker.pattern, decoder.rising, last, cache.steps)
+            outputs["needed"] = still_needed(decoder.narrow.pattern, decoder.counters, last, cache.steps)
         return outputs
 
     def _encode(self, input_ids: Tensor, rows: Tensor, cache: DecodingState) -> MaskDecEncoderOutput:
         """The source's keys are made before rows are picked, so that dropping finished rows only copies them."""
         model = self.model.model
         encoded = model.encoder(input_ids)
-        layout = Layout(encoded.source_layout, (*BUILT_IN, *model.encoder.counters))
+        layout = Layout(encoded.source_layout, names_with(model.encoder.counters))
         states, rotation = encoded.last_hidden_state, model.decoder.rotation(layout)
         for index, layer in enumerate(model.decoder.layers):
             key, value = (part.index_select(0, rows) for part in layer.encoder_attn.keys_and_values(states, rotation))
             cache.cross_attention_cache.update(key, value, index)
             cache.is_updated[index] = True
-        cache.source = Source(states.index_select(0, rows), layout.map(lambda table: table.index_select(0, rows)), None)
+        layout = layout.map(lambda table: table.index_select(0, rows))
+        cache.source = Source(states.index_select(0, rows), layout["ids"], layout, None)
         return encoded
 
     def shapes(self) -> dict[str, tuple[int | str, ...]]:

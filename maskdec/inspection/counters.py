@@ -47,6 +47,6 @@ class Rules(NamedTuple):
 
 def counters_of(layout: Layout, row: int, names: Collection[str]) -> Counters:
     """The values of those among `names` that the layout has."""
-    real = layout["real"][row].bool()
-    values = {name: layout[name][row].masked_fill(~real, ABSENT) for name in names if name in layout.names}
+    is_token = layout["is_token"][row].bool()
+    values = {name: layout[name][row].masked_fill(~is_token, ABSENT) for name in names if name in layout.names}
     return {name: [None if value == ABSENT else value for value in each.tolist()] for name, each in values.items()}

@@ -15,11 +15,12 @@ from torch import Tensor
 from maskdec.inspection.counters import counters_of
 from maskdec_audit.modes import evaluating
 from maskdec_audit.tables import Axis
-from modeling_maskdec.attention import AttentionSteps
+from modeling_maskdec.attention import AttentionStages
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.counters import Layout, token_ids
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import answer_limit, checked_text, quoted, unfamiliarity, working_rows
+from modeling_maskdec.inputs import lay_out_source
 from modeling_maskdec.words import decode_output
 
 AttentionName = Literal["encoder", "decoder", "cross"]
@@ -44,7 +45,7 @@ class Recording:
     answer_ids: list[int]  # what each step writes
     rows: list[range]  # the steps of each row of working
     probabilities: Tensor  # [steps, vocabulary]
-    steps: dict[AttentionName, list[AttentionSteps]]  # one for each layer
+    steps: dict[AttentionName, list[AttentionStages]]  # one for each layer
 
     def axes(self, attention: AttentionName) -> tuple[Axis, Axis]:
         """The queries and the keys."""
@@ -68,7 +69,7 @@ def record(
     own_masks = {name: mask.to(model.device) for name, mask in (own_masks or {}).items()}
     inputs = {"input_ids": source, "attention_mask": source != config.pad_token_id, **own_masks}
 
-    steps: dict[AttentionName, list[AttentionSteps]] = {attention: [] for attention in MODULE_NAMES}
+    steps: dict[AttentionName, list[AttentionStages]] = {attention: [] for attention in MODULE_NAMES}
     with evaluating(model), contextlib.ExitStack() as hooks:
         rows = working_rows(config, tokenizer, *tokenizer.split_texts([text]))
         limit = min([answer_limit(config, len(ids), rows), TOO_MANY_STEPS, *_steps_covered(own_masks)])
@@ -94,7 +95,7 @@ def record(
         text=text,
         answer=decode_output(tokenizer, answer_ids, text),
         doubts=doubts,
-        source=_axis(config, tokenizer, model.get_encoder().lay_out(source), "source"),
+        source=_axis(config, tokenizer, lay_out_source(model.get_encoder(), source)[0], "source"),
         decoder=_axis(config, tokenizer, step_layout, "steps"),
         answer_ids=answer_ids,
         rows=_rows(config, answer_ids),
@@ -111,7 +112,7 @@ def token_names(tokenizer: Any, ids: list[int]) -> list[str]:
 
 def _axis(config: MaskDecConfig, tokenizer: Any, layout: Layout, side: str) -> Axis:
     """With the counters that the model reads on that side, "source" or "steps"."""
-    read = config.coordinates_read(side) | ({"place"} if config.place_embeddings else set())
+    read = config.coordinates_read(side)
     names = [name for name in (*(config.counters or ()), "place", "segment") if name in read]
     return Axis(token_names(tokenizer, layout["ids"][0].tolist()), counters_of(layout, 0, names))
 

@@ -11,7 +11,7 @@ from torch.nn.functional import pad
 from maskdec.inspection.panels import as_mask, weight_panels
 from maskdec.inspection.recording import MODULE_NAMES, AttentionName, record
 from maskdec_audit.tables import Axis, Counters, table
-from modeling_maskdec.attention import AttentionSteps, readable_attention
+from modeling_maskdec.attention import AttentionStages, readable_attention
 from modeling_maskdec.errors import MaskDecError
 
 MOST_FEATURES = 8
@@ -144,7 +144,7 @@ def trace_model(
     )
 
 
-def _with_null_key(steps: AttentionSteps) -> AttentionSteps:
+def _with_null_key(steps: AttentionStages) -> AttentionStages:
     """The model leaves it out of its steps: a last key of zeros, which takes the weight that the others leave."""
     return steps._replace(
         **{name: pad(getattr(steps, name), (0, 0, 0, 1)) for name in ("key", "value")},
@@ -166,6 +166,6 @@ def _index(name: str, index: int, count: int) -> int:
     return index % count
 
 
-def _one_head(steps: AttentionSteps, head: int, **labels: Any) -> Trace:
+def _one_head(steps: AttentionStages, head: int, **labels: Any) -> Trace:
     steps = steps._replace(mask=steps.mask.expand_as(steps.weights))
     return Trace(**{name: tensor[0, head].detach().cpu() for name, tensor in steps._asdict().items()}, **labels)

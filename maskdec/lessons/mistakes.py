@@ -1,17 +1,15 @@
-"""The mistakes. Each replaces methods of one model in memory and touches no setting, so none can be saved."""
+"""The mistakes. Each changes one model in memory and touches no setting, so none can be saved."""
 
 from collections.abc import Callable
-from types import MethodType
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional
 
-from modeling_maskdec.attention import AttentionSteps
-from modeling_maskdec.layers import Attended, Attention
-from modeling_maskdec.masker import DenseMask
-
-MaskBuilder = Callable[..., Tensor | None]  # None is a mask that hides nothing
+from modeling_maskdec.attention import AttentionStages
+from modeling_maskdec.layers import Attention
+from modeling_maskdec.narrowing import Mask
 
 
 class Mistake(NamedTuple):
@@ -22,44 +20,43 @@ class Mistake(NamedTuple):
     plant: Callable[[Any], None]  # takes the model's encoder and decoder, as a MaskDecModel
 
 
-def _see_ahead(steps: int) -> Callable[[Any], None]:
+def _changing(change: Callable[[Tensor], Tensor], *attentions: str) -> Callable[[Any], None]:
+    """Change the mask on its way into each of the named attentions."""
+
+    def hook(_: nn.Module, inputs: tuple[Tensor, ...], named: dict[str, Any]) -> tuple[Any, dict[str, Any]]:
+        allowed = named["mask"].allowed
+        if allowed is None:  # it hides nothing
+            allowed = inputs[0].new_ones((1, 1, 1, 1), dtype=torch.bool)
+        return inputs, named | {"mask": Mask(change(allowed))}
+
     def plant(model: Any) -> None:
-        right = model.decoder.causal_mask
-        model.decoder.causal_mask = lambda tokens, past, *others: right(tokens, past + steps, *others)
+        modules = {
+            "encoder": [layer.self_attn for layer in model.encoder.layers],
+            "decoder": [layer.self_attn for layer in model.decoder.layers],
+            "cross": [layer.encoder_attn for layer in model.decoder.layers],
+        }
+        for module in (module for attention in attentions for module in modules[attention]):
+            module.register_forward_pre_hook(hook, with_kwargs=True)
 
     return plant
 
 
-def _invert(model: Any) -> None:
-    def inverted(right: MaskBuilder) -> MaskBuilder:
-        def build(*inputs: Any) -> Tensor:
-            mask = right(*inputs)
-            return torch.zeros(1, 1, 1, 1, dtype=torch.bool, device=model.device) if mask is None else ~mask
-
-        return build
-
-    model.encoder.pad_mask = inverted(model.encoder.pad_mask)
-    model.decoder.causal_mask = inverted(model.decoder.causal_mask)
-    model.decoder.cross_mask = inverted(model.decoder.cross_mask)
-
-
-def _show_padding(model: Any) -> None:
-    model.encoder.pad_mask = model.decoder.cross_mask = lambda *_: None
+def _one_further(causal_mask: Tensor) -> Tensor:
+    return causal_mask | functional.pad(causal_mask, (1, -1))
 
 
 def _multiply(model: Any) -> None:
-    def attend(self: Attention, hidden: Tensor, key: Tensor, value: Tensor, mask: DenseMask, *_: Any) -> Attended:
-        query = self.split_heads(self.q_proj(hidden))
+    def attend(query: Tensor, key: Tensor, value: Tensor, mask: Mask, *_: Any) -> tuple[Tensor, AttentionStages]:
         scores = query @ key.mT * query.shape[-1] ** -0.5
         allowed = torch.ones_like(scores, dtype=torch.bool) if mask.allowed is None else mask.allowed
         masked_scores = scores * allowed  # the mistake
         weights = masked_scores.softmax(-1)
-        steps = AttentionSteps(query, key, value, allowed, scores, masked_scores, weights, weights @ value)
-        return self.out_proj(steps.output.transpose(1, 2).flatten(2)), steps
+        stages = AttentionStages(query, key, value, allowed, scores, masked_scores, weights, weights @ value)
+        return stages.output, stages
 
     for module in model.modules():
         if isinstance(module, Attention):
-            module.attend = MethodType(attend, module)  # type: ignore[method-assign]
+            vars(module)["attend"] = attend
 
 
 MISTAKES = {
@@ -69,7 +66,7 @@ MISTAKES = {
         wrong_code="mask = torch.ones(T, T, dtype=torch.bool)",
         mechanism="Training feeds the whole answer at once, so each step can copy its target from the next position. "
         "When the model decodes, that position does not exist yet.",
-        plant=_see_ahead(2**20),
+        plant=_changing(torch.ones_like, "decoder"),
     ),
     "inverted": Mistake(
         summary='every mask is read the wrong way round, with True for "hide"',
@@ -77,7 +74,7 @@ MISTAKES = {
         wrong_code="scores.masked_fill(mask, -torch.inf)",
         mechanism="A step sees only later steps, and of the source only its padding. In training the later steps give "
         "the target away. When the model decodes there are none, and it has never seen a digit of the question.",
-        plant=_invert,
+        plant=_changing(torch.logical_not, "encoder", "decoder", "cross"),
     ),
     "off-by-one": Mistake(
         summary="the causal mask lets each step see one step ahead",
@@ -85,7 +82,7 @@ MISTAKES = {
         wrong_code="mask = torch.ones(T, T, dtype=torch.bool).tril(1)",
         mechanism="The one extra key of each step holds the very token that the step must predict. A single "
         "diagonal leaks as much as the whole future does.",
-        plant=_see_ahead(1),
+        plant=_changing(_one_further, "decoder"),
     ),
     "no-pad": Mistake(
         summary="the encoder and the cross-attention have no pad mask",
@@ -93,7 +90,7 @@ MISTAKES = {
         wrong_code="scores.softmax(-1)",
         mechanism="Padding gives no answer away, so training goes well. But the model attends to it, and learns to "
         "expect the padding that its batches had. Its answer then depends on how long the other rows of a batch are.",
-        plant=_show_padding,
+        plant=_changing(torch.ones_like, "encoder", "cross"),
     ),
     "multiplied": Mistake(
         summary="the scores are multiplied by the mask",

@@ -14,13 +14,14 @@ from torch import Tensor
 
 from maskdec.tasks import Task
 from maskdec.training.batches import IGNORED, Examples
-from modeling_maskdec.bands import is_visible
 from modeling_maskdec.configuration_maskdec import PATTERN_FIELDS, MaskDecConfig
 from modeling_maskdec.counters import Layout
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import quoted
-from modeling_maskdec.masker import Masker
+from modeling_maskdec.inputs import lay_out_source
+from modeling_maskdec.masks import is_causal
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
+from modeling_maskdec.narrowing import Narrowing
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 MOST_ROWS = 1000
@@ -66,11 +67,11 @@ def check_masks(
 def step_numbers(model: MaskDecForConditionalGeneration, sources: Tensor, fed: Tensor) -> tuple[Tensor, bool]:
     """The [B, T] numbers of the decoder steps that are fed `fed`, and whether any step sees a source token."""
     config, encoder, decoder = model.config, model.model.encoder, model.model.decoder
-    source, steps = encoder.lay_out(sources), decoder.lay_out(fed)[0]
+    source, steps = lay_out_source(encoder, sources)[0], Layout.of_steps(fed, counters=decoder.counters)
     encoded, decoded = _embedded(config, sources, source), _embedded(config, fed, steps)
-    within_source = _links(config, encoder.masker, source, source)
-    within_steps = _links(config, decoder.masker, steps, steps)
-    across = _links(config, decoder.cross_masker, steps, source)
+    within_source = _links(config, encoder.narrow, source, source)
+    within_steps = _links(config, decoder.narrow, steps, steps)
+    across = _links(config, decoder.narrow_cross, steps, source)
     for _ in encoder.layers:
         encoded = _attend(encoded, encoded, *within_source)
     for _ in decoder.layers:
@@ -83,13 +84,13 @@ def _embedded(config: MaskDecConfig, ids: Tensor, layout: Layout) -> Tensor:
     return _mix(numbers, (layout["place"] + 1).clamp(0, config.place_embeddings))
 
 
-def _links(config: MaskDecConfig, masker: Masker, query: Layout, key: Layout) -> tuple[Tensor, Tensor]:
+def _links(config: MaskDecConfig, narrowing: Narrowing, query: Layout, key: Layout) -> tuple[Tensor, Tensor]:
     """Which keys each query sees, and a number for what it knows of where they stand. Both broadcast to [B, T, S]."""
     rows, columns = query.as_rows(), key.as_columns()
-    visible = is_visible(rows, columns, masker.causal)
-    mask = masker.dense(query, key, visible[:, None])
+    visible = columns["is_token"].bool() & (is_causal(rows["order"], columns["order"]) if narrowing.causal else True)
+    mask = narrowing.densely(visible[:, None], query, key)
     distance = rows["position"] - columns["position"]
-    distance = distance.abs() if masker.alibi_heads else distance * (config.positions == "rotary")
+    distance = distance.abs() if narrowing.alibi_heads else distance * (config.positions == "rotary")
     allowed = visible if mask.allowed is None else mask.allowed[:, 0]
     return allowed, distance if mask.offsets is None else _mix(distance, mask.offsets)
 

@@ -10,7 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from transformers import AutoModel, AutoTokenizer, GenerationMixin
 
 from maskdec import MaskDecWarning
-from modeling_maskdec import cache, decoding, masker
+from modeling_maskdec import cache, decoding, narrowing
 from modeling_maskdec.layers import DecoderLayer
 
 limits = st.fixed_dictionaries({"min_new_tokens": st.sampled_from([0, 0, 3]), "max_new_tokens": st.integers(3, 30)})
@@ -40,7 +40,7 @@ def test_each_loop_gives_the_stock_loops_tokens(loop, architecture, ids, limits,
     thresholds = {"SEARCH_FROM_KEYS": 0, "SPARSE_FROM_PAIRS": 20} if sparse else {}
     with (
         only(loop),
-        mock.patch.multiple(masker, SPARSE_UP_TO_SHARE=torch.inf, **thresholds),
+        mock.patch.multiple(narrowing, SPARSE_UP_TO_SHARE=torch.inf, **thresholds),
         mock.patch.object(cache, "FORGET_EVERY", 1),
         mock.patch.object(decoding, "ENCODER_ELEMENTS", 2000),
     ):
@@ -65,8 +65,8 @@ def test_generate_follows_an_edited_layer(loop, masks):
     )
     limits = {"min_new_tokens": 12, "max_new_tokens": 12}
 
-    def negated(*arguments):
-        hidden, *weights = forward(*arguments)
+    def negated(*arguments, **named):
+        hidden, *weights = forward(*arguments, **named)
         return -hidden, *weights
 
     with only(loop):

@@ -1,6 +1,6 @@
 import pytest
 import torch
-from support import PAD, tiny_model
+from support import PAD, PLACE_MASKS, tiny_model
 
 from maskdec import MaskDecError, create_causal_mask, create_cross_mask, create_pad_mask
 from modeling_maskdec import stacks
@@ -80,6 +80,63 @@ def test_the_model_uses_the_public_builders_once(monkeypatch, builder, weights):
     output = tiny_model()(SOURCE, decoder_input_ids=TARGET, output_attentions=True)
     assert len(calls) == 1
     assert all((layer[..., 0] == 0).all() and (layer[..., -1, 1] > 0).all() for layer in output[weights])
+
+
+ROUTES = {
+    "forward": lambda model, ids: model(ids, decoder_input_ids=TARGET),
+    "greedy": lambda model, ids: model.generate(ids, min_new_tokens=4, max_new_tokens=4),
+    "beams": lambda model, ids: model.generate(ids, min_new_tokens=4, max_new_tokens=4, num_beams=2),
+}
+
+
+@pytest.mark.parametrize("builder", ["create_pad_mask", "create_causal_mask", "create_cross_mask"])
+@pytest.mark.parametrize("ids", [SOURCE, SOURCE[:, :5]], ids=["padded", "unpadded"])
+@pytest.mark.parametrize("masks", [{}, PLACE_MASKS], ids=["plain", "patterns"])
+@pytest.mark.parametrize("route", ROUTES)
+def test_each_route_calls_each_builder_and_follows_its_replacement(monkeypatch, route, masks, ids, builder):
+    model, logits, original, calls = tiny_model(**masks), [], getattr(stacks, builder), []
+    model.lm_head.register_forward_hook(lambda _, __, output: logits.append(output.clone()))
+    ROUTES[route](model, ids)
+    passes = len(logits)
+
+    def hide_first_key(*args, **kwargs):
+        calls.append(args)
+        return original(*args, **kwargs).index_fill(3, torch.tensor(0), False)
+
+    monkeypatch.setattr(stacks, builder, hide_first_key)
+    ROUTES[route](model, ids)
+    assert not torch.allclose(logits[0], logits[passes], atol=1e-4)
+    if builder != "create_causal_mask":
+        *_, source, pad_token_id = calls[0]
+        assert pad_token_id == PAD and torch.equal(source[:1], ids)
+
+
+def test_the_sparse_path_takes_its_padding_from_the_builder(monkeypatch):
+    model, ids = tiny_model(**PLACE_MASKS), torch.arange(600)[None] % 10
+    monkeypatch.setattr(stacks, "create_cross_mask", lambda _, source, __: (source != 7)[:, None, None])
+    sparse, dense = (model(ids, labels=ids, output_attentions=readable).logits for readable in (False, True))
+    torch.testing.assert_close(sparse, dense)
+    monkeypatch.undo()
+    assert not torch.allclose(sparse, model(ids, labels=ids).logits, atol=1e-4)
+
+
+def test_an_attention_mask_has_the_last_word():
+    shown = torch.tensor([[1, 0, 1, 1, 1, 1, 0]])
+    weights = tiny_model()(SOURCE, shown, TARGET, output_attentions=True).cross_attentions[0]
+    assert torch.equal(weights[0, 0, 0] > 0, shown[0].bool())
+
+
+@pytest.mark.parametrize("name", ["cross_mask", "encoder_attention_mask"])
+def test_a_mask_under_another_name_is_refused(name):
+    model, mask = tiny_model(), {name: torch.ones(1, 1, 1, 7, dtype=torch.bool)}
+    calls = (
+        lambda: model(SOURCE, decoder_input_ids=TARGET, **mask),
+        lambda: model.model(SOURCE, decoder_input_ids=TARGET, **mask),
+        lambda: model.generate(SOURCE, **mask),
+    )
+    for call in calls:
+        with pytest.raises(MaskDecError, match=f"takes no {name}.*cross_attention_mask"):
+            call()
 
 
 @pytest.mark.parametrize("backend", BACKENDS.values(), ids=BACKENDS)

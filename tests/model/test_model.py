@@ -317,7 +317,7 @@ def test_a_source_past_the_limit_is_refused():
         ({"encoder_pattern": Global(tokens="-"), "vocab_size": 17}, "'-' is not in the vocabulary"),
         ({"cross_pattern": "At(place='column')"}, "column, which `counters` does not declare"),
         ({"cross_pattern": "At(place='rest')", "counters": {"rest": "Count(from_end=True)"}}, "cannot read rest"),
-        ({"counters": {"place": "Count()"}}, "place is taken"),
+        ({"counters": {"position": "Count()"}}, "position is taken"),
         ({"encoder_bias": "Window(before=9999999, after=0)"}, "offsets"),
         ({"trained_target_length": "9"}, "trained_target_length must be a whole number"),
     ],

@@ -14,7 +14,7 @@ from modeling_maskdec.spelling import DEFAULT_VOCABULARY
 
 NAMES = [
     *("before", "after", "first", "tokens", "sees_all", "sees", "since", "from_end"),
-    *("position", "place", "segment", "row", "ids", "real", "order", "self"),
+    *("position", "place", "segment", "row", "ids", "is_token", "order", "self"),
 ]
 VALUES = [
     *("0", "1", "2", "10", "17", "18", "-1", "1.5", "1j", "99999999", "2**40", "True", "None", "...", "x"),

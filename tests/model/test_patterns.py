@@ -32,11 +32,16 @@ def ids_of(tokens):
     return [{"+": 10, "=": 11}.get(token, token) for token in tokens]
 
 
+def restarts(count, token):
+    return token in ids_of(count.since) or (count.unbroken and count.tokens and token not in ids_of(count.tokens))
+
+
 def naive_count(count, others):
     """`others` are the tokens on the counted side, nearest last."""
     value = 0
     for token in others:
-        value = 0 if token in ids_of(count.since) else value + (not count.tokens or token in ids_of(count.tokens))
+        is_counted = not count.tokens or token in ids_of(count.tokens)
+        value = 0 if restarts(count, token) else value + count.times * is_counted
     return value
 
 
@@ -54,7 +59,7 @@ def naive_tokens(ids, segments, packed, counters):
         for name, count in counters.items():
             side = range(len(ids) - 1, index, -1) if count.from_end else range(index)
             others = [ids[i] for i in side if ids[i] != PAD and (not packed or segments[i] == segment)]
-            setattr(tokens[-1], name, None if token in ids_of(count.since) else naive_count(count, others))
+            setattr(tokens[-1], name, None if restarts(count, token) else naive_count(count, others))
     return tokens
 
 

@@ -19,7 +19,7 @@ from maskdec import Global, Segments, Strided, Window
 from maskdec.training import load_recipe
 from maskdec.training.models import new_model
 from modeling_maskdec import cache as caching
-from modeling_maskdec import masker
+from modeling_maskdec import narrowing
 from modeling_maskdec.pipeline_maskdec import model_answerer
 
 ROOT = Path(__file__).parents[2]
@@ -153,7 +153,7 @@ def use_in_every_way(model, ids, labels):
         with only(loop):
             model.generate(ids, **short)
     with (
-        mock.patch.multiple(masker, SPARSE_FROM_PAIRS=0, SEARCH_FROM_KEYS=0, SPARSE_UP_TO_SHARE=torch.inf),
+        mock.patch.multiple(narrowing, SPARSE_FROM_PAIRS=0, SEARCH_FROM_KEYS=0, SPARSE_UP_TO_SHARE=torch.inf),
         mock.patch.object(caching, "FORGET_EVERY", 1),
     ):
         model(ids, labels=labels).loss.backward()

@@ -8,12 +8,12 @@ from support import PLACE_MASKS, ROW_MASKS, tiny_model
 from torch.utils._python_dispatch import TorchDispatchMode
 
 from maskdec import Global, Segments, Window
-from modeling_maskdec import masker, sparse
+from modeling_maskdec import narrowing, sparse
 from modeling_maskdec.cache import CACHE_FIELD
 
 
 def always_tiled():
-    return mock.patch.multiple(masker, SPARSE_FROM_PAIRS=0, SPARSE_UP_TO_SHARE=torch.inf)
+    return mock.patch.multiple(narrowing, SPARSE_FROM_PAIRS=0, SPARSE_UP_TO_SHARE=torch.inf)
 
 
 def logits_and_gradients(model, **inputs):

@@ -10,7 +10,7 @@ from maskdec.inspection.recording import record
 from maskdec.inspection.report.rendering import render
 from maskdec.inspection.report.sentences import shown_name
 from maskdec_audit.tables import Axis, visible
-from modeling_maskdec.attention import AttentionSteps
+from modeling_maskdec.attention import AttentionStages
 
 
 class Page(str):
@@ -50,7 +50,7 @@ def attention_report(model: Any, tokenizer: Any, text: str, *, pad_to: int = 0) 
     return Page(render("report/page.html.jinja", model, tokenizer, {"recording": recorded}, script))
 
 
-def _attention(layers: list[AttentionSteps]) -> dict[str, Any]:
+def _attention(layers: list[AttentionStages]) -> dict[str, Any]:
     return {
         "mask": _packed(layers[0].mask.expand_as(layers[0].weights)[0, 0], "u1"),  # layers and heads share it
         "layers": [{"scores": _packed(steps.scores), "weights": _packed(steps.weights)} for steps in layers],

@@ -13,7 +13,7 @@ from benchmarks.trials.models import MaskDec, random_digits
 from maskdec import Window
 from maskdec.training.models import new_model
 from maskdec.training.recipe import load_recipe
-from modeling_maskdec import masker
+from modeling_maskdec import narrowing
 
 THRESHOLDS: dict[str, dict[str, Any]] = {
     "tiled": {"SPARSE_FROM_PAIRS": 0, "SPARSE_UP_TO_SHARE": 1.0},
@@ -26,7 +26,7 @@ def windowed_encoder(
 ) -> Trial:
     """`path` forces tiled or dense attention on this process. Without it, the model chooses."""
     if path is not None:
-        patch.multiple(masker, **THRESHOLDS[path]).start()
+        patch.multiple(narrowing, **THRESHOLDS[path]).start()
     torch.manual_seed(0)
     encoder = MaskDec(size, length, 0.0, encoder_pattern=Window(before=reach, after=reach)).network.get_encoder()
     sources, probe = random_digits(batch, length), torch.randn(size.width)
@@ -43,11 +43,11 @@ def long_addition(length: int) -> Trial:
 def _trial(model: nn.Module, encoder: Any, forward: Callable[[], Tensor], gradients: bool, path: str | None) -> Trial:
     taken = []
 
-    def note_path(_layer: nn.Module, arguments: tuple[Any, ...]) -> None:
-        taken.append("tiled" if any(isinstance(given, masker.SparseMask) for given in arguments) else "dense")
+    def note_path(_layer: nn.Module, _arguments: tuple[Any, ...], given: dict[str, Any]) -> None:
+        taken.append("tiled" if isinstance(given["self_attention_mask"], narrowing.SparseMask) else "dense")
         hook.remove()
 
-    hook = encoder.layers[0].register_forward_pre_hook(note_path)
+    hook = encoder.layers[0].register_forward_pre_hook(note_path, with_kwargs=True)
 
     def run() -> Tensor:
         model.zero_grad()
