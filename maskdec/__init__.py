@@ -15,10 +15,9 @@ from maskdec.inspection import (
     trace_model,
     view_mask,
 )
-from maskdec.tasks.arithmetic.operands import add_operand_warnings
 from maskdec_io import migrations
 from modeling_maskdec.bands import Pattern
-from modeling_maskdec.configuration_maskdec import COMPLETIONS, MaskDecConfig
+from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.counters import Count, Layout
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.masks import create_causal_mask, create_cross_mask, create_pad_mask
@@ -61,7 +60,6 @@ __all__ = [
     "view_mask",
 ]
 
-COMPLETIONS.append(add_operand_warnings)
 SelfContainedModel.migrate = migrations.saved_model
 AutoConfig.register(MaskDecConfig.model_type, MaskDecConfig)
 AutoModel.register(MaskDecConfig, MaskDecForConditionalGeneration)

@@ -1,24 +1,28 @@
 """Scores a model's greedy answers against known ones."""
 
 import math
+import re
 import warnings
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import zip_longest
-from typing import NamedTuple
+from statistics import fmean
+from typing import Any, NamedTuple
 
 from rapidfuzz.distance import Levenshtein
 
-from modeling_maskdec.answering import Answerer
+from maskdec.data.pairs import FileFormat, Pair, read_pairs
+from modeling_maskdec.answering import Answerer, shown_answer
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
-from modeling_maskdec.input_checks import quoted, unfamiliarity
+from modeling_maskdec.input_checks import domain_for, quoted
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 from modeling_maskdec.pipeline_maskdec import model_answerer
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
-from modeling_maskdec.words import decode_output
 
 CALIBRATION_BINS = 10
+NUMBER = re.compile(r"(?:\+|(-))?0*(0|[1-9][0-9]*|[1-9][0-9]{0,2}(?:,[0-9]{3})+)(?:\.0*)?")
 
 Confusion = tuple[str, str]  # the target's symbol and the answer's; one is empty where a symbol was added or left out
 
@@ -36,6 +40,8 @@ class Evaluation:
 
     `calibration_error` is measured only for a model that training has calibrated.
     `unseen_sources` and `unseen_targets` count the pairs that hold each symbol which that side never had in training.
+    `unfamiliar` counts the examples outside the model's domain, and `familiar_exact_match` is the score of the others.
+    `cut` counts the answers that reached their limit, which are never right. `refused` pairs got no answer or score.
     """
 
     examples: int
@@ -46,56 +52,62 @@ class Evaluation:
     unseen_sources: Counter[str] = field(repr=False)
     unseen_targets: Counter[str] = field(repr=False)
     calibration_error: float | None = None
+    unfamiliar: int = 0
+    familiar_exact_match: float | None = None
+    cut: int = 0
+    refused: int = 0
 
     def summary(self) -> dict[str, float]:
-        names = "examples", "exact_match", "symbol_error_rate", "calibration_error"
-        return {name: value for name in names if (value := getattr(self, name)) is not None}
+        """The scores that were measured, and the counts that are not 0."""
+        names = "examples", "exact_match", "symbol_error_rate", "calibration_error", "familiar_exact_match"
+        scores = {name: value for name in names if (value := getattr(self, name)) is not None}
+        return scores | {name: count for name in ("unfamiliar", "cut", "refused") if (count := getattr(self, name))}
 
 
 def evaluate(
     model: MaskDecForConditionalGeneration, tokenizer: MaskDecTokenizer, pairs: Iterable[tuple[str, str]]
 ) -> Evaluation:
-    """Answer each source, cleaned and checked as in the pipeline, and compare the answer with its target by symbol.
+    """Answer each source, within the model's domain or not, and compare the answer with its target by symbol.
 
     A source with several targets counts once, against the target that is nearest to its answer.
     """
-    was_training, is_calibrated = model.training, model.config.trained_temperature is not None
+    was_training = model.training
     try:
-        return evaluate_answerer(model_answerer(model.eval(), tokenizer, return_scores=is_calibrated), pairs)
+        return evaluate_answerer(model_answerer(model.eval(), tokenizer, return_scores=None), pairs)
     finally:
         model.train(was_training)
 
 
+def read_test_pairs(config: Any, data: str, split: str | None, options: dict[str, Any]) -> list[Pair]:
+    """The columns default to those that were named in training."""
+    return read_pairs(data, split, FileFormat(**(config.trained_columns or {}) | options))
+
+
 def evaluate_answerer(answerer: Answerer, pairs: Iterable[tuple[str, str]]) -> Evaluation:
     """`evaluate`, whatever runs the network. If it gives scores, their calibration is measured too."""
-    config, tokenizer = answerer.config, answerer.tokenizer
-    sources, targets = [], []
-    for number, (source, target) in enumerate(pairs, 1):
-        try:
-            sources.append(answerer.check(source))
-        except MaskDecError as error:
-            raise MaskDecError(f"pair {number}: {error}") from None
-        targets.append(tokenizer.clean(target))
-    if not sources:
-        raise MaskDecError("there are no pairs to evaluate")
+    answerer, tokenizer = replace(answerer, allow_unfamiliar=True), answerer.tokenizer
+    sources, targets, refused = _answerable(answerer, pairs)
     unseen_sources, unseen_targets = count_unseen(tokenizer, sources), count_unseen(tokenizer, targets, target=True)
     examples = group_by_source(tokenizer, list(zip(sources, targets, strict=True)))
     sources = [sources[rows[0]] for rows in examples]
 
-    doubts = [f"{quoted(text)} {why}" for text in sources if (why := unfamiliarity(config, tokenizer, text))]
-    if doubts:
-        message = f"{len(doubts):,} of {len(sources):,} inputs are unfamiliar to this model. For one, {doubts[0]}."
-        warnings.warn(message, MaskDecWarning, stacklevel=3)
+    refusals = list(map(domain_for(answerer.config, tokenizer).refusal, tokenizer.split_texts(sources)))
+    if strange := [f"{quoted(text)} {why}" for text, why in zip(sources, refusals, strict=True) if why]:
+        _warn(f"{len(strange):,} of {len(sources):,} inputs are unfamiliar to this model. For one, {strange[0]}.")
 
     outputs = [best[0] for best in answerer.run(sources)]
-    answers = [decode_output(tokenizer, output.ids, text) for output, text in zip(outputs, sources, strict=True)]
-    listed, given = (list(tokenizer.split_texts(texts, target=True)) for texts in (targets, answers))
+    answers = [shown_answer(tokenizer, output, text) for output, text in zip(outputs, sources, strict=True)]
+    compared = map(partial(_comparable, tokenizer), sources, answers)
+    listed, given = (list(tokenizer.split_texts(texts, target=True)) for texts in (targets, compared))
     nearest = [
         min(rows, key=lambda row: Levenshtein.distance(listed[row], answer))
         for rows, answer in zip(examples, given, strict=True)
     ]
     targets, wanted = [targets[row] for row in nearest], [listed[row] for row in nearest]
-    outcomes = list(map(Outcome, sources, targets, answers, map(list.__eq__, wanted, given)))
+    correct = [
+        target == answer and not output.is_cut for target, answer, output in zip(wanted, given, outputs, strict=True)
+    ]
+    familiar = [is_right for is_right, refusal in zip(correct, refusals, strict=True) if not refusal]
     confusions = Counter(
         (tokenizer.symbol(right), tokenizer.symbol(wrong))
         for target, answer in zip(wanted, given, strict=True)
@@ -103,17 +115,47 @@ def evaluate_answerer(answerer: Answerer, pairs: Iterable[tuple[str, str]]) -> E
     )
     probabilities = [math.exp(output.score) for output in outputs if output.score is not None]
     return Evaluation(
-        examples=len(outcomes),
-        exact_match=sum(outcome.correct for outcome in outcomes) / len(outcomes),
+        examples=len(sources),
+        exact_match=fmean(correct),
         symbol_error_rate=confusions.total() / max(sum(map(len, wanted)), confusions.total(), 1),
-        outcomes=outcomes,
+        outcomes=list(map(Outcome, sources, targets, answers, correct)),
         confusions=confusions,
         unseen_sources=unseen_sources,
         unseen_targets=unseen_targets,
-        calibration_error=calibration_error(probabilities, [one.correct for one in outcomes])
-        if probabilities
-        else None,
+        calibration_error=calibration_error(probabilities, correct) if probabilities else None,
+        unfamiliar=len(strange),
+        familiar_exact_match=fmean(familiar) if strange and familiar else None,
+        cut=sum(output.is_cut for output in outputs),
+        refused=refused,
     )
+
+
+def _answerable(answerer: Answerer, pairs: Iterable[tuple[str, str]]) -> tuple[list[str], list[str], int]:
+    """The sources that the network can be given, their targets, and the number of the others."""
+    tokenizer, sources, targets, errors = answerer.tokenizer, [], [], []
+    for number, (source, target) in enumerate(pairs, 1):
+        try:
+            sources.append(answerer.check(source))
+        except MaskDecError as error:
+            errors.append(f"pair {number}: {error}")
+        else:
+            targets.append(_comparable(tokenizer, sources[-1], tokenizer.clean(target, target=True)))
+    if not sources:
+        raise MaskDecError(errors[0] if errors else "there are no pairs to evaluate")
+    if errors:
+        _warn(f"{len(errors):,} of {number:,} pairs were refused, and have no score. For one, {errors[0]}")
+    return sources, targets, len(errors)
+
+
+def _comparable(tokenizer: MaskDecTokenizer, source: str, answer: str) -> str:
+    """The answer to a sum is a number, so `+1,200.0` is `1200`."""
+    if not (tokenizer.arithmetic and re.search("[-+*]", source) and (number := NUMBER.fullmatch(answer))):
+        return answer
+    return "0" if number[2] == "0" else (number[1] or "") + number[2].replace(",", "")
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, MaskDecWarning, stacklevel=4)
 
 
 def calibration_error(probabilities: Sequence[float], correct: Sequence[bool]) -> float:

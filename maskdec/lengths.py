@@ -18,6 +18,7 @@ from maskdec.loading import load_model
 from maskdec.tasks import recorded_task, task_record
 from maskdec.tasks.function import FunctionTask
 from maskdec.tasks.task import Task
+from maskdec.threads import sharing_cores
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 MARKERS = "osD^vP*X"
@@ -53,17 +54,19 @@ def measure_lengths(
     lengths: Sequence[int],
     count: int = 100,
     function: Callable[..., Any] | str | None = None,
-    pairs: Sequence[Pair] | None = None,
+    pairs: Sequence[Pair] | Callable[[Any], Sequence[Pair]] | None = None,
+    device: str | None = None,
 ) -> list[Curve]:
     """Score each model on up to `count` examples of each length, through `generate()`.
 
     The examples are drawn by the task that the model records, or by `function`, and are the same for every seed.
-    With `pairs`, they are those whose source has that many symbols.
+    With `pairs`, they are those whose source has that many symbols. A function gives them for a model's config.
     """
     lengths = sorted(set(lengths))
     curves: dict[str, Curve] = {}
     for location in dict.fromkeys(map(str, models)):
-        model, tokenizer = load_model(location)
+        model, tokenizer = load_model(location, device)
+        given = pairs(model.config) if callable(pairs) else pairs or ()
         task = None if pairs is not None else _task(location, model.config, function)
         scores, sizes = [], []
         for length in lengths:
@@ -72,9 +75,9 @@ def measure_lengths(
             elif task is not None:
                 examples = task.pairs_of_length(length, count)
             else:
-                examples = _of_length(pairs or (), tokenizer, length)
+                examples = _of_length(given, tokenizer, length)
             sizes.append(len({pair.source for pair in examples}))
-            scores.append(_exact_match(model, tokenizer, examples, f"{location} has no score at length {length:,}"))
+            scores.append(_exact_match(model, tokenizer, examples, location, length))
         trained = model.config.trained_source_length if task is None else task.trained_length
         curve = curves.setdefault(_all_but_seed(location), Curve(location, lengths, sizes, trained))
         curve.scores[location] = scores
@@ -94,20 +97,29 @@ def _task(location: str, config: Any, function: Callable[..., Any] | str | None)
 
 
 def _of_length(pairs: Sequence[Pair], tokenizer: Any, length: int) -> list[Pair]:
-    sources = tokenizer.split_texts(tokenizer.clean(pair.source) for pair in pairs)
+    sources = tokenizer.split_texts(pair.source for pair in pairs)
     return [pair for pair, symbols in zip(pairs, sources, strict=True) if len(symbols) == length]
 
 
-def _exact_match(model: Any, tokenizer: Any, examples: list[Pair], otherwise: str) -> float | None:
+def _exact_match(model: Any, tokenizer: Any, examples: list[Pair], location: str, length: int) -> float | None:
     why = f"there is no such example within its max_source_length of {model.config.max_source_length:,}"
     if examples:
         try:
-            with warnings.catch_warnings(action="ignore", category=MaskDecWarning):  # long input is the point
-                return evaluate(model, tokenizer, examples).exact_match
+            with warnings.catch_warnings(action="ignore", category=MaskDecWarning), sharing_cores(model):
+                result = evaluate(model, tokenizer, examples)  # it would warn of long input, which is the point
+            if not result.refused:
+                if result.cut:
+                    _warn(f"{location} never ended {result.cut:,} answers at length {length:,}; they count as wrong")
+                return result.exact_match
+            why = f"it refuses {result.refused:,} of the examples"
         except MaskDecError as error:
             why = str(error)
-    warnings.warn(f"{otherwise}: {why}", MaskDecWarning, stacklevel=3)
+    _warn(f"{location} has no score at length {length:,}: {why}")
     return None
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, MaskDecWarning, stacklevel=4)
 
 
 def _all_but_seed(location: str) -> str:

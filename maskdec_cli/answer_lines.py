@@ -23,8 +23,11 @@ class Faults:
         try:
             yield
         except MaskDecError as error:
-            print(f"error: {self.unit} {number}: {error}", file=sys.stderr)
-            self.status = 2
+            self.report(number, error)
+
+    def report(self, number: int, error: MaskDecError) -> None:
+        print(f"error: {self.unit} {number}: {error}", file=sys.stderr)
+        self.status = 2
 
 
 def numbered(groups: Groups) -> Iterator[dict[int, str | bytes]]:
@@ -41,8 +44,9 @@ def write_answers(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], 
         texts = {}
         for number, line in lines.items():
             with faults.of(number):
-                answerer.check(text := decoded(line))
-                texts[number] = text
-        answers = dict(zip(texts, answerer(list(texts.values())), strict=True))
+                texts[number] = answerer.check(decoded(line))
+        results = dict(zip(texts, answerer.answer_checked(list(texts.values())), strict=True))
         for number in lines:
-            write(answer_line(answers.get(number, []), answerer.align))
+            if isinstance(answers := results.get(number, []), MaskDecError):
+                faults.report(number, answers)
+            write(answer_line(answers if isinstance(answers, list) else [], answerer.align))

@@ -2,20 +2,26 @@
 
 import argparse
 import json
+import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from maskdec_cli import command_parser
+from maskdec_cli.console import quick_imports
+from maskdec_cli.options import add_device_option, positive
+from maskdec_cli.predict import loaded_answerer
 from maskdec_cli.reading import add_format_options, format_options
-from maskdec_io.folder import is_export
-from modeling_maskdec.answering import Answerer
+from maskdec_io.written import check_output
+from modeling_maskdec.errors import MaskDecError
 
 if TYPE_CHECKING:
     from maskdec.evaluation import Evaluation
 
 SHOWN_MISTAKES = 10
 PLOT_SUFFIXES = (".png", ".svg", ".pdf")
+QUESTION = re.compile(r"What is ([^?]*)\?")  # as GPT-3's arithmetic files ask
+OPERATOR_WORDS = {"plus": "+", "minus": "-", "times": "*", "multiplied by": "*"}
 
 
 def main(argv: Sequence[str]) -> None:
@@ -29,18 +35,29 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument(
         "--plot", type=plot_path, metavar="FILE", help="draw exact match by length (.png, .svg or .pdf)"
     )
+    parser.add_argument(
+        "--problem",
+        type=_expression,
+        metavar="REGEX",
+        help="picks the input out of a prompt: its first group, or all of it",
+    )
+    parser.add_argument("--max-new-tokens", type=positive, metavar="N", help="the longest answer")
+    add_device_option(parser)
     add_format_options(parser)
     args = parser.parse_args(argv)
 
-    from maskdec.accuracy_by_length import length_tables, operand_lengths, save_bar_chart, save_heat_map
-    from maskdec.data.pairs import FileFormat, read_pairs
-    from maskdec.evaluation import evaluate_answerer
+    with quick_imports():
+        from maskdec.accuracy_by_length import length_tables, operand_lengths, save_bar_chart, save_heat_map
+        from maskdec.evaluation import evaluate_answerer, read_test_pairs
 
-    answerer = _load(args.model)
-    tokenizer = answerer.tokenizer
-    columns: dict[str, Any] = answerer.config.trained_columns or {}
-    file_format = FileFormat(**columns | format_options(args))
-    evaluation = evaluate_answerer(answerer, read_pairs(args.data, args.split, file_format))
+    settings = {"return_scores": None, "max_new_tokens": args.max_new_tokens}
+    with loaded_answerer(args.model, args.device, **settings) as answerer:
+        tokenizer, pairs = (
+            answerer.tokenizer,
+            read_test_pairs(answerer.config, args.data, args.split, format_options(args)),
+        )
+        pairs = [(problem_in(source, args.problem, tokenizer.arithmetic), target) for source, target in pairs]
+        evaluation = evaluate_answerer(answerer, pairs)
     problems = operand_lengths(evaluation.outcomes)
     if args.json:
         print(json.dumps(evaluation.summary()))
@@ -55,18 +72,19 @@ def main(argv: Sequence[str]) -> None:
         save_heat_map(problems, args.plot)
 
 
-def _load(location: str) -> Answerer:
-    """Scores are asked for only if the model is calibrated."""
-    from maskdec.loading import load_model
-    from modeling_maskdec.pipeline_maskdec import model_answerer
+def problem_in(prompt: str, pattern: re.Pattern[str] | None, is_sum: bool) -> str:
+    """The last match, since worked examples come first. A prompt without one stays whole."""
+    pattern = pattern or (QUESTION if is_sum else None)
+    for found in pattern.finditer(prompt) if pattern else ():
+        prompt = found[min(found.re.groups, 1)] or ""
+    return re.sub("|".join(OPERATOR_WORDS), lambda word: OPERATOR_WORDS[word[0]], prompt) if is_sum else prompt
 
-    if is_export(location):
-        from maskdec_io.predictor import Predictor
 
-        predictor = Predictor(location)
-        return predictor.unscored() if predictor.config.trained_temperature is None else predictor.answerer
-    model, tokenizer = load_model(location)
-    return model_answerer(model, tokenizer, return_scores=model.config.trained_temperature is not None)
+def _expression(text: str) -> re.Pattern[str]:
+    try:
+        return re.compile(text)
+    except re.error as error:
+        raise argparse.ArgumentTypeError(f"{text!r} is no regular expression: {error}") from None
 
 
 def plot_path(text: str) -> Path:
@@ -75,18 +93,28 @@ def plot_path(text: str) -> Path:
         raise argparse.ArgumentTypeError(f"{text} must end in one of {', '.join(PLOT_SUFFIXES)}")
     if not path.parent.is_dir():
         raise argparse.ArgumentTypeError(f"there is no folder {path.parent}")
+    try:
+        check_output(path, path.suffix[1:].lower())
+    except MaskDecError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
     return path
 
 
 def _scores(evaluation: "Evaluation") -> str:
     from maskdec.evaluation import percent
 
-    error = evaluation.calibration_error
-    return (
-        f"examples           {evaluation.examples:,}\n"
-        f"exact match        {percent(evaluation.exact_match, 2)}%\n"
-        f"symbol error rate  {100 * evaluation.symbol_error_rate:.3g}%"
-    ) + ("" if error is None else f"\ncalibration error  {error:.1%}")
+    error, familiar = evaluation.calibration_error, evaluation.familiar_exact_match
+    others = "" if familiar is None else f"; the others have {percent(familiar, 2)}% exact match"
+    lines = {
+        "examples": f"{evaluation.examples:,}",
+        "exact match": f"{percent(evaluation.exact_match, 2)}%",
+        "symbol error rate": f"{100 * evaluation.symbol_error_rate:.3g}%",
+        "calibration error": error is not None and f"{error:.1%}",
+        "unfamiliar": evaluation.unfamiliar and f"{evaluation.unfamiliar:,}{others}",
+        "cut at the limit": evaluation.cut and f"{evaluation.cut:,}, which count as wrong",
+        "refused": evaluation.refused and f"{evaluation.refused:,} more, which have no score",
+    }
+    return "\n".join(f"{name:19}{value}" for name, value in lines.items() if value)
 
 
 def _confusions(evaluation: "Evaluation") -> str | None:

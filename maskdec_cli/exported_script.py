@@ -13,6 +13,7 @@ from pathlib import Path
 from maskdec_cli.answer_lines import Faults, numbered, write_answers
 from maskdec_cli.console import exit_status, plain_output
 from maskdec_cli.input_lines import arriving_lines, typed_lines
+from maskdec_cli.options import add_answer_options, with_signed_texts
 from maskdec_io.predictor import Predictor
 
 
@@ -22,8 +23,10 @@ def main() -> int:
     parser.add_argument("--scores", action="store_true", help="after each answer and a tab, its log-probability")
     parser.add_argument("--lexicon", metavar="FILE", help="look words up here, and ask the model only for the others")
     parser.add_argument("--sentences", action="store_true", help="answer each word of a line, and keep its punctuation")
-    args = parser.parse_intermixed_args()
-    predictor = Predictor(Path(__file__).parent, lexicon=args.lexicon, sentences=args.sentences)
+    add_answer_options(parser)
+    args = parser.parse_intermixed_args(with_signed_texts(sys.argv[1:]))
+    settings = {name: getattr(args, name) for name in ("lexicon", "sentences", "allow_unfamiliar", "max_new_tokens")}
+    predictor = Predictor(Path(__file__).parent, **settings)
     groups = [args.texts] if args.texts else typed_lines() if sys.stdin.isatty() else arriving_lines(sys.stdin.buffer)
     faults = Faults("input" if args.texts else "line")
     write_answers(predictor.answerer if args.scores else predictor.unscored(), numbered(groups), faults)

@@ -17,7 +17,7 @@ def write_lexicon(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], 
     """Each distinct word once, since Kaldi refuses a repeated entry. Blank lines hold no word."""
     seen = set()
     for lines in groups:
-        numbers = {}
+        numbers, texts = {}, []
         for number, line in lines.items():
             words = []
             with faults.of(number):
@@ -26,10 +26,12 @@ def write_lexicon(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], 
                 if word not in seen:
                     seen.add(word)
                     with faults.of(number):
-                        answerer.check(word)
+                        texts.append(answerer.check(word))
                         numbers[word] = number
-        for word, answers in zip(numbers, answerer(list(numbers)), strict=True):
+        for word, answers in zip(numbers, answerer.answer_checked(texts), strict=True):
             with faults.of(numbers[word]):
+                if isinstance(answers, MaskDecError):
+                    raise answers
                 for entry in lexicon_lines(word, answers, answerer.tokenizer.target_separator):
                     write(entry)
 

@@ -9,6 +9,17 @@ def add_device_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--device", help="where the model runs, such as cuda, cuda:1 or mps (default: cpu)")
 
 
+def add_answer_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--allow-unfamiliar",
+        action="store_true",
+        help="answer inputs outside the model's domain, to study its failures",
+    )
+    parser.add_argument(
+        "--max-new-tokens", type=positive, metavar="N", help="the longest answer (default: it follows the input)"
+    )
+
+
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text} is not a whole number from 1 up")

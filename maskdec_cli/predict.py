@@ -2,19 +2,22 @@
 
 import argparse
 import sys
-from collections.abc import Sequence
-from contextlib import nullcontext
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 from maskdec_cli import command_parser
 from maskdec_cli.answer_lines import Faults, Groups, numbered, write_answers
+from maskdec_cli.console import quick_imports
 from maskdec_cli.input_lines import arriving_lines, typed_lines
 from maskdec_cli.lexicon_lines import write_lexicon
+from maskdec_cli.options import add_answer_options, add_device_option, with_signed_texts
 from maskdec_cli.reading import add_format_options, format_options
 from maskdec_io.folder import is_export
 from maskdec_io.lookup import read_lexicon
 from modeling_maskdec.answering import Answerer
+from modeling_maskdec.errors import MaskDecError
 
 MOST_BEAMS = 256
 
@@ -24,10 +27,11 @@ def main(argv: Sequence[str]) -> int:
     beams = args.beams or args.n_best or 1
     settings = {"num_beams": beams, "batch_size": MOST_BEAMS // beams, "num_return_sequences": args.n_best or 1}
     settings |= {"return_scores": bool(args.n_best), "sentences": args.sentences and not args.as_lexicon}
-    settings |= {"align": True} if args.align else {}
-    with nullcontext(sys.stdin) if args.input in (None, "-") else Path(args.input).open(encoding="utf-8") as file:
+    settings |= {name: getattr(args, name) for name in ("align", "allow_unfamiliar", "max_new_tokens")}
+    with ExitStack() as stack:
+        file = sys.stdin if args.input in (None, "-") else stack.enter_context(Path(args.input).open(encoding="utf-8"))
         lexicon = read_lexicon(args.lexicon, **format_options(args)) if args.lexicon else None
-        answerer = load_answerer(args.model, lexicon=lexicon, **settings)
+        answerer = stack.enter_context(loaded_answerer(args.model, args.device, lexicon=lexicon, **settings))
         groups: Groups = [args.texts] if args.texts else typed_lines() if file.isatty() else arriving_lines(file.buffer)
         faults = Faults("input" if args.texts else "line")
         if args.as_lexicon:
@@ -37,17 +41,25 @@ def main(argv: Sequence[str]) -> int:
     return faults.status
 
 
-def load_answerer(location: str, **settings: Any) -> Answerer:
+@contextmanager
+def loaded_answerer(location: str, device: str | None, **settings: Any) -> Iterator[Answerer]:
     """The settings are the pipeline's. torch is imported here, and nowhere else in this command."""
     if is_export(location):
         from maskdec_io.predictor import export_answerer
 
-        return export_answerer(location, **settings)
+        if device not in (None, "cpu"):
+            raise MaskDecError(f"An export runs on the CPU. For --device {device}, name the model itself.")
+        yield export_answerer(location, **settings)
+        return
 
-    from maskdec.loading import load_model
-    from modeling_maskdec.pipeline_maskdec import model_answerer
+    with quick_imports():
+        from maskdec.loading import load_model
+        from maskdec.threads import sharing_cores
+        from modeling_maskdec.pipeline_maskdec import model_answerer
 
-    return model_answerer(*load_model(location), **settings)
+    model, tokenizer = load_model(location, device)
+    with sharing_cores(model):
+        yield model_answerer(model, tokenizer, **settings)
 
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
@@ -65,8 +77,10 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
         "--as-lexicon", action="store_true", help="write a lexicon for Kaldi or the Montreal Forced Aligner"
     )
     parser.add_argument("--align", action="store_true", help="after each answer and a tab, each letter's symbols")
+    add_answer_options(parser)
+    add_device_option(parser)
     add_format_options(parser, "the lexicon")
-    args = parser.parse_intermixed_args(argv)
+    args = parser.parse_intermixed_args(with_signed_texts(argv))
     if format_options(args) and not args.lexicon:
         parser.error(f"--data.{next(iter(format_options(args)))} is for the file of --lexicon; --input is always UTF-8")
     if args.align and args.as_lexicon:

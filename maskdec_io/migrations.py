@@ -9,7 +9,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from maskdec_io.domains import operand_domain, symbol_domain, text_domain
 from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.spelling import is_tag
 
 Fields = dict[str, Any]
 
@@ -37,7 +39,24 @@ def model(config: Fields, tokenizer: Fields, backend: Fields) -> Fields:
         config["trained_tokenizer"] = {name: tokenizer[name] for name in ("reverse", "working") if name in tokenizer}
     if config.get("trained_task") is None:
         config["trained_task"] = _task_of_version_1(config)
-    return config
+    config.pop("trained_warnings", None)
+    return {"domain": _domain(config, tokenizer), "trained_growth": None} | config
+
+
+def _domain(config: Fields, tokenizer: Fields) -> Fields | None:
+    """As the task would give it. Rules read the text, so they need the tokenizer's direction."""
+    symbols, longest = tokenizer.get("source_symbols"), config.get("trained_source_length")
+    operands = config.get("trained_operands")
+    if symbols and longest and tokenizer["arithmetic"]:  # a file of sums, whose operands were not measured
+        operands = {operator: [1, max(longest - 2, 1)] for operator in "+-*" if operator in symbols}
+    if operands:
+        return operand_domain(operands) if config.get("trained_tokenizer") else None
+    if not (symbols and longest):
+        return None
+    if config["trained_task"]["name"] not in ("pairs", "words", "stream"):
+        return symbol_domain(symbols, longest)
+    has_tags = any(map(is_tag, symbols))
+    return text_domain(symbols, longest, has_tags=has_tags, has_words=tokenizer.get("framed", False))
 
 
 def _task_of_version_1(config: Fields) -> Fields | None:

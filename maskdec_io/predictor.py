@@ -9,7 +9,6 @@ from maskdec_io.folder import GRAPH, read_folder
 from maskdec_io.network import Network
 from modeling_maskdec.answering import Answer, Answerer, Output
 from modeling_maskdec.errors import MaskDecError
-from modeling_maskdec.input_checks import answer_limit
 from modeling_maskdec.words import Lexicon
 
 
@@ -20,7 +19,7 @@ class Predictor:
         lexicon: Words that are looked up, as a file, a mapping or pairs.
         threads: How many cores to use. The default is all.
         max_new_tokens: The longest answer. The default follows the input's length.
-        settings: `sentences`, `align` and `batch_size`, as in the pipeline.
+        settings: `sentences`, `align`, `allow_unfamiliar` and `batch_size`, as in the pipeline.
     """
 
     def __init__(
@@ -32,10 +31,8 @@ class Predictor:
         max_new_tokens: int | None = None,
         **settings: Any,
     ) -> None:
-        if max_new_tokens is not None and max_new_tokens < 1:
-            raise MaskDecError(f"max_new_tokens must be 1 or more, not {max_new_tokens}.")
         self.config, self.tokenizer, stored_limit = read_folder(Path(folder))
-        self.max_new_tokens = max_new_tokens or stored_limit
+        settings["max_new_tokens"] = stored_limit if max_new_tokens is None else max_new_tokens
         self.network = Network(Path(folder, GRAPH).absolute(), self.config.d_model, self.config.pad_token_id, threads)
         lexicon = lexicon if lexicon is None or isinstance(lexicon, Lexicon) else Lexicon(lexicon)
         self.answerer = Answerer(self.config, self.tokenizer, self._run, scored=True, lexicon=lexicon, **settings)
@@ -48,28 +45,19 @@ class Predictor:
         return [best for (best,) in self.answerer([texts] if isinstance(texts, str | bytes) else list(texts))]
 
     def unscored(self) -> Answerer:
-        def run(rows: list[list[int]]) -> list[list[Output]]:
-            return [[Output(output.ids)] for (output,) in self._run(rows)]
+        def run(rows: list[list[int]], limit: int) -> list[list[Output]]:
+            return [[Output(output.ids)] for (output,) in self._run(rows, limit)]
 
         return replace(self.answerer, network=run, scored=False)
 
-    def _run(self, rows: list[list[int]]) -> list[list[Output]]:
-        return [[Output(*written)] for written in self.network(rows, self.limit(rows))]
-
-    def limit(self, rows: list[list[int]]) -> int:
-        """The most tokens that a batch of encoded sources is given."""
-        if self.max_new_tokens is not None:
-            return self.max_new_tokens
-        if self.config.row_for_each_token_before is None:
-            return answer_limit(self.config, max(map(len, rows)))
-        mark = self.tokenizer.get_vocab()[self.config.row_for_each_token_before]
-        return max(answer_limit(self.config, len(row), [*row, mark].index(mark)) for row in rows)
+    def _run(self, rows: list[list[int]], limit: int) -> list[list[Output]]:
+        return [[Output(*written)] for written in self.network(rows, limit)]
 
 
 def export_answerer(
     folder: str | Path,
     *,
-    return_scores: bool = False,
+    return_scores: bool | None = False,
     num_beams: int = 1,
     num_return_sequences: int = 1,
     **settings: Any,
@@ -78,4 +66,5 @@ def export_answerer(
     if max(num_beams, num_return_sequences) > 1:
         raise MaskDecError("An export decodes greedily, and gives one answer. For beams, use the model itself.")
     predictor = Predictor(folder, **settings)
-    return predictor.answerer if return_scores else predictor.unscored()
+    is_scored = predictor.config.trained_temperature is not None if return_scores is None else return_scores
+    return predictor.answerer if is_scored else predictor.unscored()

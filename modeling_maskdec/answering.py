@@ -1,13 +1,12 @@
 """All that stands between users' text and the network. It needs no torch, so an export answers by the same code."""
 
 import math
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
-from .errors import MaskDecError, MaskDecWarning
-from .input_checks import checked_text, quoted, unfamiliarity
+from .errors import MaskDecError
+from .input_checks import answer_limits, checked_text, domain_for, quoted, warn_of_doubts
 from .spelling import TAGS_START
 from .words import Answer, Lexicon, Sentence, alignment, decode_output, look_up
 
@@ -17,12 +16,15 @@ BATCH_TOKENS = 2**16
 BATCH_TOKEN_PAIRS = 2**25  # full attention grows with the square of the length
 MOST_BEAM_TOKENS = 2**20  # each beam has a copy of its source
 
+Result = list[Answer] | MaskDecError
+
 
 class Output(NamedTuple):
     """One sequence that the network wrote."""
 
     ids: list[int]  # without the start token; whatever follows the first <eos> is ignored
     score: float | None = None  # its calibrated log-probability, if scores were asked for
+    is_cut: bool = False  # it reached its limit before its <eos>
 
 
 @dataclass
@@ -30,7 +32,7 @@ class Answerer:
     """Checks inputs, looks them up, and gives the rest to the network in batches.
 
     Args:
-        network: Takes sources as rows of ids, unpadded, and returns a list of outputs for each, the best first.
+        network: Takes unpadded rows of ids and the most tokens to write. Returns each row's outputs, the best first.
         beams: How many sequences the network keeps for a source.
         n_best: The most answers that an input gets.
         distinct: Whether outputs that spell the same text are one answer. Samples are not.
@@ -39,11 +41,13 @@ class Answerer:
         sentences: Whether an input is a sentence, whose words are answered one by one.
         spell_out: Gives the words for a number in a sentence, which otherwise stays as it is written.
         align: Whether the network's answers have an `alignment`: each letter with the symbols that it wrote.
+        allow_unfamiliar: Whether inputs outside the model's domain are answered too.
+        max_new_tokens: The longest answer. The default follows each input.
     """
 
     config: Any
     tokenizer: Any
-    network: Callable[[list[list[int]]], Sequence[Sequence[Output]]]
+    network: Callable[[list[list[int]], int], Sequence[Sequence[Output]]]
     batch_size: int = BATCH_SIZE
     beams: int = 1
     n_best: int = 1
@@ -53,11 +57,15 @@ class Answerer:
     sentences: bool = False
     spell_out: Callable[[str], str] | None = None
     align: bool = False
+    allow_unfamiliar: bool = False
+    max_new_tokens: int | None = None
     _answered_words: dict[str, Answer] = field(default_factory=dict, init=False)
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
             raise MaskDecError(f"batch_size must be 1 or more, not {self.batch_size}.")
+        if self.max_new_tokens is not None and self.max_new_tokens < 1:
+            raise MaskDecError(f"max_new_tokens must be 1 or more, not {self.max_new_tokens}.")
         if self.align and not self.config.max_symbols_per_letter:
             raise MaskDecError("This model cannot align its answers. One from the words recipe can.")
         if self.sentences and self.n_best > 1:
@@ -65,15 +73,24 @@ class Answerer:
 
     def __call__(self, inputs: Sequence[Any]) -> list[list[Answer]]:
         """Each input's answers, the best first. A bad input raises before any work is done."""
-        texts = [self.check(text) for text in inputs]
+        results = self.answer_checked([self.check(text) for text in inputs])
+        for error in (result for result in results if isinstance(result, MaskDecError)):
+            raise error
+        return cast(list[list[Answer]], results)
+
+    def answer_checked(self, texts: Sequence[str]) -> list[Result]:
+        """The answers to texts that `check` gave. An answer that was cut is an error in its input's place."""
         if not self.sentences:
             return self._answer(texts)
-        sentences = [self._sentence(text) for text in texts]
-        words = dict.fromkeys(word for sentence in sentences for word in sentence.words)
-        new = [word for word in words if word not in self._answered_words]
-        answers = self._answer([self._check_word(word) for word in new])
-        self._answered_words |= {word: best[0] for word, best in zip(new, answers, strict=True)}
-        return [[sentence.answer(self._answered_words, self.scored)] for sentence in sentences]
+        sentences, answered = [self._sentence(text) for text in texts], self._answered_words
+        new = list({word: None for sentence in sentences for word in sentence.words if word not in answered})
+        results = dict(zip(new, self._answer([self._check_word(word) for word in new]), strict=True))
+        errors = {word: result for word, result in results.items() if isinstance(result, MaskDecError)}
+        answered |= {word: result[0] for word, result in results.items() if isinstance(result, list)}
+        return [
+            next(filter(None, map(errors.get, sentence.words)), None) or [sentence.answer(answered, self.scored)]
+            for sentence in sentences
+        ]
 
     def check(self, text: Any) -> str:
         """The text as it will be read, or an error that says why it cannot be.
@@ -93,19 +110,31 @@ class Answerer:
                 self._check_word(word)
         return text
 
-    def run(self, texts: Sequence[str]) -> list[Sequence[Output]]:
+    def run(self, texts: Sequence[str]) -> list[list[Output]]:
         """The network's outputs for each text, with no checks, lookup or warnings."""
         rows = self.tokenizer.encode_texts(texts)
-        outputs: list[Sequence[Output]] = [[] for _ in rows]
+        limits, outputs = self.limits(texts), [list[Output]() for _ in rows]
         for batch in batches_by_length(list(map(len, rows)), self.batch_size, self.beams):
-            for index, best in zip(batch, self.network([rows[index] for index in batch]), strict=True):
-                outputs[index] = best
+            written = self.network([rows[index] for index in batch], max(limits[index] for index in batch))
+            for index, best in zip(batch, written, strict=True):
+                outputs[index] = [self._within(limits[index], output) for output in best]
         return outputs
+
+    def limits(self, texts: Sequence[str]) -> list[int]:
+        """The most tokens that each text's answer may have."""
+        if self.max_new_tokens is not None:
+            return [self.max_new_tokens] * len(texts)
+        return answer_limits(self.config, self.tokenizer.split_texts(texts))
+
+    def _within(self, limit: int, output: Output) -> Output:
+        """A batch runs to its largest limit. No row gains by that, or its answer would depend on its neighbours."""
+        ids = output.ids[:limit]
+        return Output(ids, output.score, len(ids) == limit and self.tokenizer.eos_token_id not in ids)
 
     def _check_word(self, text: Any) -> str:
         if isinstance(text, str) and self._look_up(text):
             return text
-        text = checked_text(self.config, self.tokenizer, text)
+        text = checked_text(self.config, self.tokenizer, text, self.allow_unfamiliar)
         if self.beams > 1 and self.beams * len(text) > MOST_BEAM_TOKENS:
             most = MOST_BEAM_TOKENS // self.beams
             raise MaskDecError(f"The input {quoted(text)} is too long: {self.beams} beams take {most:,} characters.")
@@ -117,23 +146,25 @@ class Answerer:
     def _sentence(self, text: str) -> Sentence:
         return Sentence(text, self.tokenizer, self.lexicon, self.spell_out)
 
-    def _answer(self, texts: Sequence[str]) -> list[list[Answer]]:
-        answers = [self._look_up(text) for text in texts]
-        places = [index for index, found in enumerate(answers) if not found]
+    def _answer(self, texts: Sequence[str]) -> list[Result]:
+        results: list[Result] = [self._look_up(text) for text in texts]
+        places = [index for index, found in enumerate(results) if not found]
         unknown = [texts[index] for index in places]
-        _warn([(text, why) for text in unknown if (why := unfamiliarity(self.config, self.tokenizer, text))])
-        cut = []
+        if not self.allow_unfamiliar:
+            warn_of_doubts(domain_for(self.config, self.tokenizer), self.tokenizer.split_texts(unknown))
         for index, outputs in zip(places, self.run(unknown), strict=True):
-            answers[index] = self._best(texts[index], outputs)
-            if any(self.tokenizer.eos_token_id not in output.ids for output in outputs[: self.n_best]):
-                cut.append((texts[index], "got an answer that was cut short (see max_new_tokens)"))
-        _warn(cut)
-        return answers
+            results[index] = self._best(texts[index], outputs)
+        return results
 
-    def _best(self, source: str, outputs: Sequence[Output]) -> list[Answer]:
+    def _best(self, source: str, outputs: Sequence[Output]) -> Result:
         """Outputs that differ only in their working are one answer, with the sum of their probabilities."""
+        for cut in (output for output in (outputs[:1] if self.distinct else outputs) if output.is_cut):
+            return MaskDecError(
+                f"The answer to {quoted(source)} was cut at the limit of {len(cut.ids):,} tokens, before the model "
+                "ended it. To allow more, pass max_new_tokens or --max-new-tokens."
+            )
         answers: dict[str | int, Answer] = {}
-        for number, output in enumerate(outputs):
+        for number, output in enumerate(output for output in outputs if not output.is_cut):
             text = decode_output(self.tokenizer, output.ids, source)
             answer = answers.setdefault(text if self.distinct else number, {"generated_text": text})
             if self.align and "alignment" not in answer:
@@ -141,6 +172,11 @@ class Answerer:
             if output.score is not None:
                 answer["score"] = _add_logs(answer["score"], output.score) if "score" in answer else output.score
         return sorted(answers.values(), key=lambda answer: -answer.get("score", 0))[: self.n_best]
+
+
+def shown_answer(tokenizer: Any, output: Output, source: str) -> str:
+    """A cut answer ends in an ellipsis, so that it cannot pass for a whole one."""
+    return decode_output(tokenizer, output.ids, source) + "…" * output.is_cut
 
 
 def batches_by_length(lengths: Sequence[int], batch_size: int, beams: int = 1) -> Iterator[list[int]]:
@@ -158,12 +194,3 @@ def batches_by_length(lengths: Sequence[int], batch_size: int, beams: int = 1) -
 def _add_logs(first: float, second: float) -> float:
     larger = max(first, second)
     return larger if larger == -math.inf else larger + math.log1p(math.exp(-abs(first - second)))
-
-
-def _warn(doubts: list[tuple[str, str]]) -> None:
-    """One warning for a whole call, which names the first doubtful input."""
-    if doubts:
-        text, reason = doubts[0]
-        others = f" {len(doubts) - 1:,} more inputs are in doubt too." if len(doubts) > 1 else ""
-        message = f"The input {quoted(text)} {reason}, so the result may be wrong.{others}"
-        warnings.warn(message, MaskDecWarning, stacklevel=5)

@@ -14,6 +14,7 @@ from .spelling import TAGS_START, Spelling
 PLAIN_FORMS = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | {ord("−"): "-", ord("×"): "*"}
 # What word processors put into text: curly apostrophes, fixed spaces, soft hyphens and other invisible marks.
 TYPESET_FORMS = {"’": "'", "\xa0": " ", **dict.fromkeys("\xad\u200b\u2060\ufe0e\ufe0f\ufeff", "")}
+LEADING_ZEROS = r"-(?=0+(?![0-9]))|(?<![0-9])0+(?=[0-9])"  # and the sign of a zero
 MARKERS = {"<pad>", "<bos>", "<eos>"}
 
 # MaskDecTokenizer describes them. A folder that was saved before a setting existed has its default.
@@ -82,6 +83,10 @@ class TextCodec:
         strangers = [token for token in dict.fromkeys(tokens) if token not in seen]
         return [self.symbol(token) for token in strangers if token not in self._added_tokens()]
 
+    def users_tokens(self) -> list[str]:
+        """Those that `add_tokens` added."""
+        return [token for token, is_special in self._added_tokens().items() if not is_special]
+
     def symbol(self, token: str) -> str:
         """A token as users write it, without the separator or tab that marks its kind."""
         return min(self._source.symbol(token), self._target.symbol(token), key=len)
@@ -104,7 +109,7 @@ class TextCodec:
         ends = self.bos_token, self.eos_token
         tokens = [token for token in self._tokens_of(ids) if token and (token not in skipped or token in ends)]
         text = self._write([token for token in self._in_model_order(tokens) if token not in skipped])
-        return re.sub(r"(?<![0-9])0+(?=[0-9])", "", text) if skipped and self.drop_leading_zeros else text
+        return re.sub(LEADING_ZEROS, "", text) if skipped and self.drop_leading_zeros else text
 
     def _write(self, tokens: list[str]) -> str:
         pieces, previous = [], None

@@ -8,8 +8,8 @@ from transformers import PreTrainedConfig
 
 from .bands import Pattern
 from .counters import BUILT_IN, Count, names_with
+from .domain import check_domain
 from .errors import MaskDecError
-from .input_checks import is_rule
 from .patterns import Segments, Strided, parse_counter, parse_pattern
 from .spelling import DEFAULT_VOCABULARY, FIXED_TOKENS, STEP
 
@@ -20,7 +20,6 @@ PATTERN_FIELDS = tuple(f"{attention}_{kind}" for kind in ("pattern", "bias") for
 DTYPES = ("float32", "bfloat16", "float16", "float64")
 MOST_OFFSETS = 2**20
 WALKING_COUNTERS = {"source": ("part",), "steps": ("head", "run")}
-COMPLETIONS: list[Callable[[Any], None]] = []  # with which a package fills in fields that follow from its tasks
 
 Width = Annotated[int, range(1, 2**16 + 1)]
 Length = Annotated[int, range(1, 2**28 + 1)]
@@ -68,7 +67,6 @@ class MaskDecConfig(PreTrainedConfig):
     trained_source_length: Annotated[int, range(2**28 + 1)] | None = None
     trained_target_length: Annotated[int, range(2**28 + 1)] | None = None
     trained_operands: dict[str, list[int]] | None = None
-    trained_warnings: list[dict[str, Any]] | None = None
     trained_columns: dict[str, str | int] | None = None
     trained_temperature: float | None = None
     trained_tokenizer: dict[str, Any] | None = None
@@ -93,8 +91,6 @@ class MaskDecConfig(PreTrainedConfig):
             self._require("dtype", self.dtype in DTYPES, f"one of {', '.join(DTYPES)}")
         super().__post_init__(**kwargs)
         self.validate()
-        for complete in COMPLETIONS:
-            complete(self)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # By their methods, since what another copy of this code made is no instance of our classes.
@@ -157,8 +153,6 @@ class MaskDecConfig(PreTrainedConfig):
         self._require("dropout", 0 <= self.dropout < 1, "from 0 to below 1")
         temperature = self.trained_temperature
         self._require("trained_temperature", temperature is None or 0 < temperature < 1e6, "above 0, or null")
-        rules = self.trained_warnings or ()
-        self._require("trained_warnings", all(map(is_rule, rules)), "rules with a `search` and a `warning`")
         heads = self.num_attention_heads
         self._require("d_model", self.d_model % heads == 0, f"a multiple of num_attention_heads ({heads})")
         pair = {"sinusoidal": 2, "rotary": 2 * heads}.get(self.positions, 1)
@@ -169,6 +163,7 @@ class MaskDecConfig(PreTrainedConfig):
         self._require("row_for_each_token_before", mark is None or mark in self.tokens(), "a token of the vocabulary")
         can_walk = STEP in self.tokens() or self.max_symbols_per_letter is None
         self._require("max_symbols_per_letter", can_walk, f"null in a model whose vocabulary lacks {STEP}")
+        check_domain(self)
         self._validate_patterns()
 
     def _validate_patterns(self) -> None:

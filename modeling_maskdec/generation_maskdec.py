@@ -1,7 +1,9 @@
-"""`generate()` with a length limit that follows the source, warnings, and the way into fast greedy decoding."""
+"""`generate()` within the model's domain and each answer's limit, and the way into fast greedy decoding."""
 
 import copy
+import itertools
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,14 +13,19 @@ from transformers import GenerationConfig, GenerationMixin
 from .cache import DecodingState, cache_field
 from .configuration_maskdec import MaskDecConfig
 from .decoding import decode_greedily
+from .domain import Domain, Tokens
 from .errors import MaskDecError, MaskDecWarning
-from .input_checks import answer_limit, too_long
+from .input_checks import ADDED_TOKEN, answer_limits, check_symbols, source_tokens, warn_of_doubts
 from .inputs import CUSTOM_MASKS, PADDING_MASKS, check_source, refuse_unknown_masks, split_mask
 
 Settings = dict[str, Any]
 
 LIMITS = {"max_length", "max_new_tokens"}
 OWN_ENDINGS = LIMITS | {"stopping_criteria", "stop_strings", "max_time"}
+COPIED_LETTER = (
+    "The answer copies a letter that the model has no token for, so ids cannot spell it. Use the pipeline, which can, "
+    "or pass allow_unfamiliar=True to get <unk> in its place."
+)
 TRAINER_MAX_LENGTH = 20  # Seq2SeqTrainer stores all of transformers' defaults as if somebody had chosen them
 
 # Fast decoding takes any source, one whole number for each count and id, and only the default of the others.
@@ -44,24 +51,19 @@ NEED_EVERY_STEP = {"cache", "past_key_values", "cache_implementation", "assistan
 NEED_EVERY_STEP |= {"output_attentions", "decoder_segment_ids", "custom_generate", "is_assistant", *CUSTOM_MASKS}
 
 
-def length_limit(model: Any, asked: Settings, source: Tensor) -> Settings:
-    """Both of `LIMITS`: as the caller set them, else as the model stores them, else following the source."""
-    stored = _fields(model.generation_config)
+def chosen_limit(model: Any, asked: Settings) -> Settings:
+    """Both of `LIMITS` as the caller set them, else as the model stores them. Empty if nobody chose one."""
+    stored = generation_fields(model.generation_config)
     if stored.get("max_length") == TRAINER_MAX_LENGTH:
         del stored["max_length"]
     for settings in (asked, stored):
         if any(settings.get(name) is not None for name in LIMITS):
             return {name: settings.get(name) for name in LIMITS}
-    least = max((stored | asked).get(name) or 0 for name in ("min_length", "min_new_tokens"))
-    return {"max_length": None, "max_new_tokens": least + _longest_answer(model.config, source)}
+    return {}
 
 
-def _longest_answer(config: MaskDecConfig, source: Tensor) -> int:
-    if config.row_for_each_token_before is None or source.is_floating_point():
-        return answer_limit(config, source.shape[1])
-    real, mark = source != config.pad_token_id, config.tokens().index(config.row_for_each_token_before)
-    rows = (real & ((source == mark).cumsum(1) == 0)).sum(1)
-    return max(answer_limit(config, *sizes) for sizes in zip(real.sum(1).tolist(), rows.tolist(), strict=True))
+def most_new_tokens(limit: Settings) -> Any:
+    return limit["max_length"] - 1 if limit.get("max_new_tokens") is None else limit["max_new_tokens"]
 
 
 def is_cut(sequences: Tensor, eos_token_id: int | list[int] | Tensor) -> Tensor:
@@ -75,25 +77,28 @@ class MaskDecGenerationMixin(GenerationMixin):
         inputs: Tensor | None = None,
         generation_config: GenerationConfig | None = None,
         *args: Any,
-        check_inputs: bool = True,
+        allow_unfamiliar: bool = False,
         **kwargs: Any,
     ) -> Any:
         """transformers' `generate()`. Plain greedy calls take a faster loop that gives the same tokens.
 
-        It warns of unknown tokens and of empty or unusually long sources, unless `check_inputs` is off, and of an
-        answer that was cut by a limit that this call did not set.
+        A source outside the model's domain raises `MaskDecError`, unless `allow_unfamiliar` is set. An answer that is
+        cut by a limit which this call did not set lacks its <eos>, and gets a warning.
         """
         source = self._take_source(inputs, kwargs)
         _move_custom_masks(kwargs, len(source))
         if getattr(getattr(kwargs.get("streamer"), "tokenizer", None), "reverse", False):
             kwargs["streamer"] = _WholeAnswerStreamer(kwargs["streamer"])
-        if check_inputs and kwargs.get("input_ids") is not None:
-            self._warn_about_sources(kwargs["input_ids"], kwargs.get("attention_mask"))
+        sources = self._checked_sources(source, kwargs, allow_unfamiliar)
 
-        stored = _fields(self.generation_config)
+        stored = generation_fields(self.generation_config)
         # The model's own config, with Trainer's defaults in it, is no choice even when it is passed.
-        asked = ({} if generation_config is self.generation_config else _fields(generation_config)) | kwargs
-        limit = length_limit(self, asked, source)
+        asked = ({} if generation_config is self.generation_config else generation_fields(generation_config)) | kwargs
+        limit, own_limits = chosen_limit(self, asked), []
+        if not limit:
+            least = max((stored | asked).get(name) or 0 for name in ("min_length", "min_new_tokens"))
+            own_limits = [least + most for most in answer_limits(self.config, sources)]
+            limit = {"max_length": None, "max_new_tokens": max(own_limits, default=1)}
         settings = _given(stored | asked | limit)
         # PEFT's prompts and prefixes enter through the method that it replaces, which only transformers' loop calls.
         has_stock_inputs = "prepare_inputs_for_generation" not in vars(self)
@@ -104,9 +109,14 @@ class MaskDecGenerationMixin(GenerationMixin):
                 kwargs |= cache_field(DecodingState())
             output = super().generate(None, _impose(limit, generation_config, kwargs, stored), *args, **kwargs)
 
+        sequences = getattr(output, "sequences", output)
+        if own_limits and sequences.shape[1] > min(own_limits):
+            _cut_at_own_limits(sequences, own_limits, settings)
         ends_by_choice = _given(asked).keys() & OWN_ENDINGS or len(args) > 1  # the second is stopping_criteria
         if not ends_by_choice and "eos_token_id" in settings:
-            _warn_if_cut(getattr(output, "sequences", output), settings["eos_token_id"])
+            _warn_if_cut(sequences, settings["eos_token_id"])
+        if self.config.copies_unknown_letters and not allow_unfamiliar and self.config.unk_token_id in sequences:
+            raise MaskDecError(COPIED_LETTER)
         return output
 
     @staticmethod
@@ -137,20 +147,31 @@ class MaskDecGenerationMixin(GenerationMixin):
                 eos=settings["eos_token_id"],
                 pad=settings["pad_token_id"],
                 least=settings.get("min_new_tokens", 0),
-                most=_most_new_tokens(settings),
+                most=most_new_tokens(settings),
             )
         return sequences.clone()  # an ordinary tensor, which callers may change or train on
 
-    def _warn_about_sources(self, input_ids: Tensor, attention_mask: Tensor | None) -> None:
-        real = input_ids != self.config.pad_token_id if attention_mask is None else attention_mask
-        lengths = real.sum(1).tolist()
-        reasons = (
-            "is empty" if 0 in lengths else None,
-            "has an unknown character (<unk>)" if (input_ids == self.config.unk_token_id).any() else None,
-            too_long(self.config, int(max(lengths, default=0))),
-        )
-        for reason in filter(None, reasons):
-            warnings.warn(f"An input {reason}, so its answer may be wrong.", MaskDecWarning, stacklevel=3)
+    def _checked_sources(self, source: Tensor, kwargs: Settings, allow_unfamiliar: bool) -> Sequence[Tokens]:
+        """Each row's symbols. Of embeddings, only the number is known."""
+        if source.is_floating_point():
+            return [ADDED_TOKEN * source.shape[1]] * len(source)
+        real, rows = source != self.config.pad_token_id, source.tolist()
+        if (mask := kwargs.get("attention_mask")) is not None:
+            real = mask[:, -source.shape[1] :].bool()  # PEFT puts its prompt in front
+        if not real.all():
+            rows = list(map(list, map(itertools.compress, rows, real.tolist())))
+        sources, domain = source_tokens(self.config, rows), Domain(self.config, [ADDED_TOKEN])
+        try:
+            for tokens in sources:
+                check_symbols(domain, tokens, allow_unfamiliar)
+        except MaskDecError:
+            self.check_record()  # the domain may be that of other weights
+            if (self.config.domain or {}) == domain.fields:
+                raise
+            return self._checked_sources(source, kwargs, allow_unfamiliar)
+        if not allow_unfamiliar:
+            warn_of_doubts(domain, sources)
+        return sources
 
 
 class _WholeAnswerStreamer:
@@ -174,7 +195,7 @@ def _given(settings: Settings) -> Settings:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def _fields(config: GenerationConfig | None) -> Settings:
+def generation_fields(config: GenerationConfig | None) -> Settings:
     fields = {} if config is None else vars(config)
     return {name: value for name, value in fields.items() if value is not None and not name.startswith("_")}
 
@@ -207,10 +228,6 @@ def _impose(
     return config
 
 
-def _most_new_tokens(settings: Settings) -> int:
-    return settings["max_new_tokens"] if "max_new_tokens" in settings else settings["max_length"] - 1
-
-
 def beyond_greedy(settings: Settings) -> list[str]:
     """The names of the settings that ask for more than the likeliest token at each step."""
     others = settings.keys() - HANDLED - IGNORED - TOKEN_IDS
@@ -223,7 +240,7 @@ def _is_plain_greedy(settings: Settings) -> bool:
         and all(type(settings.get(name)) is int for name in TOKEN_IDS | (COUNTS & settings.keys()))
         and "input_ids" in settings
         and settings["input_ids"].numel() > 0
-        and _most_new_tokens(settings) > 0
+        and most_new_tokens(settings) > 0
     )
 
 
@@ -231,6 +248,14 @@ def _may_forget(config: MaskDecConfig, settings: Settings) -> bool:
     has_patterns = config.decoder_pattern is not None or config.cross_pattern is not None
     needs = [name for name in NEED_EVERY_STEP & settings.keys() if settings[name] is not False]
     return has_patterns and not needs and settings.get("use_cache", config.use_cache)
+
+
+def _cut_at_own_limits(sequences: Tensor, limits: list[int], settings: Settings) -> None:
+    """A batch runs to the largest limit. No row may gain by that, or its answer would depend on its neighbours."""
+    prefix = settings["decoder_input_ids"].shape[1] if "decoder_input_ids" in settings else 0
+    last = sequences.new_tensor(limits).repeat_interleave(len(sequences) // len(limits)) + prefix
+    beyond = torch.arange(sequences.shape[1], device=sequences.device) > last[:, None]
+    sequences.masked_fill_(beyond, settings.get("pad_token_id", 0))
 
 
 def _warn_if_cut(sequences: Tensor, eos_token_id: int | list[int]) -> None:

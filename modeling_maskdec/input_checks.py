@@ -1,68 +1,105 @@
-"""Why a text cannot be answered, or why its answer may be wrong. It needs no torch or transformers."""
+"""The checks on a source and the limit on its answer, which every route shares. They need no torch."""
 
 import ast
-import re
+import math
 import textwrap
-import unicodedata
+import warnings
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from .errors import MaskDecError
-from .spelling import TAGS_START
+from .domain import Domain, Tokens, is_reversed, named, widened
+from .errors import MaskDecError, MaskDecWarning
+from .spelling import FIXED_TOKENS, is_tag
 
 ALWAYS_AFFORDABLE = 4096  # tokens, even under full attention
 MOST_MARK_PAIRS = 2**22
+SPARE_TOKENS = 64
+OVERRIDE = "To see its answer anyway, pass allow_unfamiliar=True or --allow-unfamiliar."
+ADDED_TOKEN = "\ufffd"  # stands for any token that was added after the config's vocabulary was written
 
 
 def quoted(text: str) -> str:
     return repr(text if len(text) <= 40 else f"{text[:37]}...")
 
 
-def checked_text(config: Any, tokenizer: Any, text: object) -> str:
+def checked_text(config: Any, tokenizer: Any, text: object, allow_unfamiliar: bool = False) -> str:
     """The text as the model should read it. Raises if the model cannot."""
     if not isinstance(text, str):
         raise MaskDecError(f"An input must be text, not {type(text).__name__}: {textwrap.shorten(repr(text), 60)}")
     _check_length(config, text, len(text), "characters")  # before any work on it
-    cleaned = tokenizer.clean(text)
-    (tokens,) = tokenizer.split_texts([cleaned])
+    text, domain = tokenizer.clean(text), domain_for(config, tokenizer)
+    (tokens,) = tokenizer.split_texts([text])
     if not tokens:
         raise MaskDecError("The input is empty.")
-    if tokenizer.framed and tokens[0][:-1].startswith(TAGS_START):
+    if tokenizer.framed and is_tag(tokens[0]):
         raise MaskDecError(f"The input {quoted(text)} has tags, but no letters.")
     _check_length(config, text, len(tokens) + 2 * tokenizer.framed, "symbols")
-    _check_cost(config, tokenizer, text, tokens)
-    answer_limit(config, len(tokens), working_rows(config, tokenizer, tokens))
-    # A sum with a stray character has no answer. A word with a rare letter still has a likely one, and gets a warning.
-    if tokenizer.arithmetic and (unseen := tokenizer.unseen(tokens)):
-        raise MaskDecError(f"The input {quoted(text)} has a character that is unknown to this model: {named(unseen)}.")
-    return cleaned
+    check_symbols(domain, tokens, allow_unfamiliar, text)
+    if tokenizer.arithmetic and (unseen := tokenizer.unseen(tokens)):  # such a sum has no answer to study
+        raise MaskDecError(f"The input {quoted(text)} has a symbol that is unknown to this model: {named(unseen)}.")
+    return text
 
 
-def answer_limit(config: Any, source_length: int, rows: int = 0) -> int:
-    """How many tokens `generate()` allows when nobody sets a limit. `rows` of working come before the answer's."""
-    if rows and (rows + 1) * source_length > config.max_working_length:
+def domain_for(config: Any, tokenizer: Any) -> Domain:
+    return Domain(config, tokenizer.users_tokens())
+
+
+def check_symbols(domain: Domain, tokens: Tokens, allow_unfamiliar: bool, text: str | None = None) -> None:
+    """Refuse a source that is outside the domain, or that would cost too much."""
+    if not allow_unfamiliar and (refusal := domain.refusal(tokens)):
+        raise MaskDecError(f"The input {quoted(text or ''.join(tokens))} {refusal}. {OVERRIDE}")
+    if len(tokens) > ALWAYS_AFFORDABLE:
+        _check_cost(domain.config, text or "".join(tokens), tokens)
+    if (working := domain.working_length(tokens)) > domain.config.max_working_length:
         raise MaskDecError(
-            f"An input needs up to {(rows + 1) * source_length:,} tokens of working, and this model's limit is "
-            f"{config.max_working_length:,} (max_working_length)."
+            f"The input {quoted(text or ''.join(tokens))} needs up to {working:,} tokens of working, and this model's "
+            f"limit is {domain.config.max_working_length:,} (max_working_length)."
         )
-    return (
-        max(max(rows + 1, (config.max_symbols_per_letter or 1) + 1) * source_length, config.trained_target_length or 0)
-        + 64
-    )
 
 
-def working_rows(config: Any, tokenizer: Any, tokens: list[str]) -> int:
-    """How many rows of working a source takes, given its tokens in written order."""
-    mark, ordered = config.row_for_each_token_before, tokens[::-1] if tokenizer.reverse else tokens
-    return 0 if mark is None else [*ordered, mark].index(mark)
+def warn_of_doubts(domain: Domain, sources: Iterable[Tokens]) -> None:
+    """One warning for a whole call, which names the first doubtful input."""
+    if doubts := [(tokens, doubt) for tokens in sources if (doubt := domain.doubt(tokens))]:
+        tokens, doubt = doubts[0]
+        others = f" {len(doubts) - 1:,} more inputs are in doubt too." if len(doubts) > 1 else ""
+        message = f"The input {quoted(''.join(tokens))} {doubt}, so the result may be wrong.{others}"
+        warnings.warn(message, MaskDecWarning, stacklevel=4)
 
 
-def _check_cost(config: Any, tokenizer: Any, text: str, tokens: list[str]) -> None:
+def source_tokens(config: Any, rows: Iterable[Sequence[int]]) -> list[list[str]]:
+    """Unpadded rows of ids as the symbols that were written, without the frame of a walking decoder's source."""
+    names, order = dict(enumerate(config.tokens())), -1 if is_reversed(config) else 1
+    if config.max_symbols_per_letter:
+        rows = ([one for one in row if one not in (config.bos_token_id, config.eos_token_id)] for row in rows)
+    return [[names.get(one, ADDED_TOKEN) for one in row[::order]] for row in rows]
+
+
+def answer_limits(config: Any, sources: Iterable[Tokens]) -> list[int]:
+    """How many tokens each answer may have when nobody sets a limit. It depends on its own source alone."""
+    domain, per_symbol = Domain(config), (config.max_symbols_per_letter or 1) + 1
+    source, target = config.trained_source_length or 1, config.trained_target_length or 0
+
+    def limit(tokens: Tokens) -> int:
+        grown = min(2 * target * (len(tokens) / source) ** (config.trained_growth or 1), config.max_working_length)
+        return max(domain.working_length(tokens), per_symbol * len(tokens), target, math.ceil(grown)) + SPARE_TOKENS
+
+    return list(map(limit, sources))
+
+
+def widen(config: Any, rows: Iterable[Sequence[int]], target_lengths: Iterable[int]) -> None:
+    """Let the domain and the answer limit follow sources, as unpadded ids, that the model is being trained on."""
+    sources = source_tokens(config, rows)
+    config.domain = config.domain and widened(config.domain, sources)
+    if config.trained_source_length is not None:
+        config.trained_source_length = max([config.trained_source_length, *map(len, sources)])
+    config.trained_target_length = max([config.trained_target_length or 0, *target_lengths])
+
+
+def _check_cost(config: Any, text: str, tokens: Tokens) -> None:
     """A window gains keys with each mark that restarts its counter, and a global token is a key for every query."""
-    if len(tokens) <= ALWAYS_AFFORDABLE:
-        return
     patterns, counters = [config.encoder_pattern or "", config.cross_pattern or ""], (config.counters or {}).values()
-    listed, ids = _arguments("tokens", patterns) | _arguments("since", counters), tokenizer.get_vocab()
+    listed = _arguments("tokens", patterns) | _arguments("since", counters)
+    ids = {token: index for index, token in enumerate(config.vocabulary or FIXED_TOKENS)}
     reads_places = "place" in "".join(patterns).lower()  # which start again after any other token than a digit
     marks = sum(one in listed or ids.get(one) in listed or (reads_places and not one.isdigit()) for one in tokens)
     if marks * len(tokens) > MOST_MARK_PAIRS:
@@ -85,41 +122,3 @@ def _check_length(config: Any, text: str, length: int, unit: str) -> None:
             f"The input {quoted(text)} has {length:,} {unit}, and this model's limit is "
             f"{config.max_source_length:,} (max_source_length)."
         )
-
-
-def named(symbols: Sequence[str]) -> str:
-    """The first few, with the Unicode names of single characters, which may be invisible or look like others."""
-    names = [f"{one!r} ({unicodedata.name(one, 'unnamed').lower()})" if len(one) == 1 else repr(one) for one in symbols]
-    return ", ".join(names[:5]) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
-
-
-def too_long(config: Any, length: int) -> str | None:
-    longest = config.trained_source_length
-    if config.warn_on_long_input and longest is not None and length > longest:
-        return f"is longer than any seen in training ({length:,} symbols against {longest:,})"
-    return None
-
-
-def unfamiliarity(config: Any, tokenizer: Any, text: str) -> str | None:
-    """How a cleaned text differs from everything in training, as the end of a sentence about it."""
-    (tokens,) = tokenizer.split_texts([text])
-    if not tokenizer.arithmetic and (unseen := tokenizer.unseen(tokens)):
-        return f"has a symbol that no source had in training: {named(unseen)}"
-    if tokenizer.feature_separator is not None and TAGS_START not in text:
-        return "has no tags, which this model expects after a tab"
-    return too_long(config, len(tokens)) or _task_warning(config, text)
-
-
-def _task_warning(config: Any, text: str) -> str | None:
-    """From the first of the task's rules whose regular expression is found in the text."""
-    for rule in config.trained_warnings or ():
-        if (config.warn_on_long_input or not rule.get("long_input")) and (found := re.search(rule["search"], text)):
-            return rule["warning"].replace("{length}", f"{len(found[0]):,}")
-    return None
-
-
-def is_rule(rule: dict[str, Any]) -> bool:
-    try:
-        return isinstance(re.compile(rule["search"]).pattern, str) and isinstance(rule["warning"], str)
-    except (KeyError, TypeError, OverflowError, RecursionError, re.error):
-        return False

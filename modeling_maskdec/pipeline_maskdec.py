@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 from transformers import Pipeline
 
-from .answering import BATCH_SIZE, Answerer, Output
-from .generation_maskdec import length_limit
-from .words import Answer, Lexicon, decode_output
+from .answering import BATCH_SIZE, Answerer, Output, shown_answer
+from .generation_maskdec import LIMITS, chosen_limit, generation_fields, most_new_tokens
+from .words import Answer, Lexicon
 
 SORTED_BATCHES = 16  # a stream is read this many batches ahead, to find sources of similar length
 SEARCH_DEFAULTS = {"do_sample": False, "num_beams": 1, "num_return_sequences": 1, "length_penalty": None}
@@ -22,15 +22,22 @@ def model_answerer(
     tokenizer: Any,
     *,
     batch_size: int = BATCH_SIZE,
-    return_scores: bool = False,
+    return_scores: bool | None = False,
     lexicon: Lexicon | None = None,
     sentences: bool = False,
     spell_out: Callable[[str], str] | None = None,
     align: bool = False,
+    allow_unfamiliar: bool = False,
     **settings: Any,
 ) -> Answerer:
-    """Other keywords go to `generate()`."""
-    stored = settings.get("generation_config") or model.generation_config
+    """Other keywords go to `generate()`. With `return_scores=None`, there are scores if the model is calibrated."""
+    stored, given = model.generation_config, settings.pop("generation_config", None)
+    settings = ({} if given is stored else generation_fields(given)) | settings
+    limit = chosen_limit(model, settings)
+    settings = {name: value for name, value in settings.items() if name not in LIMITS}
+    if return_scores is not False:
+        model.check_record()  # the temperature may be that of other weights
+    return_scores = model.config.trained_temperature is not None if return_scores is None else return_scores
     search: dict[str, Any] = {}
     for name, default in SEARCH_DEFAULTS.items():
         choices = settings.pop(name, None), getattr(stored, name, None)
@@ -54,13 +61,15 @@ def model_answerer(
         sentences=sentences,
         spell_out=spell_out,
         align=align,
+        allow_unfamiliar=allow_unfamiliar,
+        max_new_tokens=most_new_tokens(limit) if limit else None,
     )
 
 
 def answer_texts(model: Any, tokenizer: Any, texts: Sequence[str], **settings: Any) -> list[str]:
     """One answer for each text, with no checks or warnings."""
     outputs = model_answerer(model, tokenizer, **settings).run(texts)
-    return [decode_output(tokenizer, best[0].ids, text) for best, text in zip(outputs, texts, strict=True)]
+    return [shown_answer(tokenizer, best[0], text) for best, text in zip(outputs, texts, strict=True)]
 
 
 def encode_batch(tokenizer: Any, texts: Sequence[str]) -> Tensor:
@@ -88,12 +97,10 @@ def sequence_scores(logits: Tensor, tokens: Tensor, eos_token_id: int) -> Tensor
 
 @torch.no_grad()
 def _run(
-    model: Any, tokenizer: Any, scored: bool, settings: dict[str, Any], rows: list[list[int]]
+    model: Any, tokenizer: Any, scored: bool, settings: dict[str, Any], rows: list[list[int]], limit: int
 ) -> list[list[Output]]:
     input_ids = padded(rows, tokenizer.pad_token_id).to(model.device)
-    if "generation_config" not in settings:  # given its limit, generate() leaves it to us to warn of a cut answer
-        settings = settings | length_limit(model, settings, input_ids)
-    generated = model.generate(input_ids=input_ids, check_inputs=False, **settings)
+    generated = model.generate(input_ids=input_ids, allow_unfamiliar=True, max_new_tokens=limit, **settings)
     tokens = getattr(generated, "sequences", generated)[:, 1:]
     count, scores = len(tokens) // len(rows), [None] * len(tokens)
     if scored:
@@ -112,6 +119,7 @@ class MaskDecPipeline(Pipeline):
     With `return_scores`, answers have their log-probability as `score`, and the best comes first. A `lexicon`, as a
     file, a mapping or pairs, answers the words that it lists. With `sentences`, each input is answered word by word.
     With `align`, a model of the words recipe adds an `alignment`: each letter with the symbols that it wrote.
+    An input outside the model's domain is an error unless `allow_unfamiliar` is set, and so is a cut answer.
     """
 
     _load_tokenizer = True

@@ -10,7 +10,8 @@ Normalization = Literal["NFC", "NFD", "NFKC", "NFKD"]
 TAGS_START = "\t"
 STEP = "<step>"  # moves a walking decoder's head to the next letter
 DIGITS = "0123456789"
-FIXED_TOKENS = (*DIGITS, "+", "=", "<pad>", "<unk>", "<bos>", "<eos>")  # the first ids of every vocabulary
+SPECIAL_TOKENS = ("<pad>", "<unk>", "<bos>", "<eos>")
+FIXED_TOKENS = (*DIGITS, "+", "=", *SPECIAL_TOKENS)  # the first ids of every vocabulary
 DEFAULT_VOCABULARY = (*FIXED_TOKENS, "-", "*")
 
 
@@ -49,7 +50,7 @@ class Spelling:
         return [self.separator + symbol for symbol in text.split(self.separator) if symbol] + tags
 
     def is_tag(self, token: str) -> bool:
-        return self.feature_separator is not None and _has_mark(token, TAGS_START)
+        return self.feature_separator is not None and is_tag(token)
 
     def is_separated(self, token: str) -> bool:
         return self.separator is not None and _has_mark(token, self.separator)
@@ -59,6 +60,10 @@ class Spelling:
         if self.is_tag(token):
             return token.removeprefix(TAGS_START)
         return token.removeprefix(self.separator or "") if self.is_separated(token) else token
+
+
+def is_tag(token: str) -> bool:
+    return _has_mark(token, TAGS_START)
 
 
 def _has_mark(token: str, mark: str) -> bool:

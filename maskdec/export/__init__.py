@@ -21,7 +21,7 @@ from maskdec.export.greedy import Greedy
 from maskdec.export.tracing import plain_copy
 from maskdec_io.folder import FORMAT_VERSION, GRAPH, SETTINGS, is_export
 from maskdec_io.predictor import Predictor
-from modeling_maskdec.generation_maskdec import TRAINER_MAX_LENGTH, beyond_greedy
+from modeling_maskdec.generation_maskdec import beyond_greedy, chosen_limit, most_new_tokens
 
 TOKENIZER_FILES = "tokenizer.json", "tokenizer_config.json"
 FILES = GRAPH, SCRIPT, PACKAGE, *TOKENIZER_FILES, SETTINGS
@@ -45,12 +45,12 @@ def export_model(
         draft = Path(scratch)
         _write_settings(model, tokenizer, draft, int8)
         write_code(draft)
-        predictor = Predictor(draft)
+        predictor = Predictor(draft, allow_unfamiliar=True)
         texts = [predictor.answerer.check(text) for text in texts or sample_texts(model.config, tokenizer)]
         greedy = Greedy(model)
         onnx.save(greedy.to_model(), draft / GRAPH)
         for rows in in_batches(tokenizer.encode_texts(texts)):
-            require_same(model, predictor.network, rows, predictor.limit(rows))
+            require_same(model, predictor.network, rows, max(predictor.answerer.limits(texts)))
         changed = None
         if int8:
             exact = _plain_answers(draft, texts)
@@ -86,9 +86,7 @@ def _write_settings(model: Any, tokenizer: Any, folder: Path, int8: bool) -> Non
 
 
 def _stored_limit(model: Any) -> int | None:
-    stored = model.generation_config
-    has_length = stored.max_length not in (None, TRAINER_MAX_LENGTH)
-    return stored.max_new_tokens or (stored.max_length - 1 if has_length else None)
+    return most_new_tokens(limit) if (limit := chosen_limit(model, {})) else None
 
 
 def _plain_answers(folder: Path, texts: Sequence[str]) -> list[str]:

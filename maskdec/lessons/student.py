@@ -119,7 +119,7 @@ def _decode(model: Any, tokenizer: Any, sources: list[str], length: int | None =
     padding = "max_length" if length else "longest"
     inputs = tokenizer(sources, padding=padding, max_length=length, return_tensors="pt").to(model.device)
     with evaluating(model):
-        sequences = model.generate(**inputs, max_new_tokens=LONGEST_ANSWER, check_inputs=False)
+        sequences = model.generate(**inputs, max_new_tokens=LONGEST_ANSWER, allow_unfamiliar=True)
     return [tokenizer.decode_answer(row) for row in sequences[:, 1:].tolist()]
 
 

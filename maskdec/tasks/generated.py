@@ -11,8 +11,10 @@ from zlib import crc32
 
 from maskdec.data.pairs import Pair
 from maskdec.tasks.task import Task
+from maskdec_io.domains import growth, symbol_domain
+from modeling_maskdec.domain import named
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
-from modeling_maskdec.input_checks import named, quoted
+from modeling_maskdec.input_checks import quoted
 from modeling_maskdec.spelling import FIXED_TOKENS
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
@@ -89,8 +91,17 @@ class GeneratedTask(Task):
 
     def model_facts(self) -> dict[str, Any]:
         answers = self._tokens(target=True)
-        written = (len(example.working) + len(answer) for example, answer in zip(self._sample, answers, strict=True))
-        return {"trained_source_length": max(map(len, self._tokens(False))), "trained_target_length": max(written)}
+        written = [len(example.working) + len(answer) for example, answer in zip(self._sample, answers, strict=True)]
+        read = list(map(len, self._tokens(False)))
+        return {
+            "trained_source_length": max(read),
+            "trained_target_length": max(written),
+            "trained_growth": growth(read, written),
+            "domain": self.domain(self._symbols(False), max(read)),
+        }
+
+    def domain(self, symbols: set[str], longest: int) -> dict[str, Any]:
+        return symbol_domain(symbols, longest)
 
     def require_at_most(self, limit: int) -> None:
         longest = max((example.source for example in self._sample), key=len)

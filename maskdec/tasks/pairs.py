@@ -16,11 +16,13 @@ from zlib import crc32
 
 from maskdec.data.pairs import FileFormat, Pair, split_names
 from maskdec.evaluation import count_unseen
-from maskdec.tasks.arithmetic.problems import parse_problem
+from maskdec.tasks.arithmetic.problems import OPERATIONS, parse_problem
 from maskdec.tasks.task import Task
+from maskdec_io.domains import operand_domain, text_domain
 from maskdec_io.pairs import Reading, read_and_describe
+from modeling_maskdec.domain import named, widened
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
-from modeling_maskdec.input_checks import named, quoted
+from modeling_maskdec.input_checks import quoted
 from modeling_maskdec.spelling import Normalization
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
@@ -105,8 +107,13 @@ class PairCorpus(FileFormat, Task):
         return tokenizer
 
     def model_facts(self) -> dict[str, Any]:
+        splitter, symbols, longest = self._splitter, self._inventory[False], self._longest("train", target=False)
+        domain = text_domain(symbols, longest, has_tags=self.feature_column is not None, has_words=splitter.framed)
+        if self._holds_sums:
+            domain = operand_domain({operator: [1, 1] for operator in OPERATIONS if operator in symbols})
         return {
-            "trained_source_length": self._longest("train", target=False),
+            "domain": widened(domain, splitter.split_texts(pair.source for pair in self._splits["train"])),
+            "trained_source_length": longest,
             "trained_target_length": self._longest("train", target=True),
             "trained_columns": {f"{role}_column": column for role, column in self.chosen_columns().items()} or None,
         }

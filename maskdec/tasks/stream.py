@@ -10,6 +10,7 @@ from typing import Any, Self
 from maskdec.data.pairs import Pair
 from maskdec.tasks.generated import Example, GeneratedTask, as_example
 from maskdec.tasks.user_code import REFERENCE, blaming, imported
+from maskdec_io.domains import text_domain
 from modeling_maskdec.errors import MaskDecError
 
 HEAD_ROWS = 10_000  # kept in memory: the held-out pairs are found among them
@@ -36,6 +37,10 @@ class StreamTask(GeneratedTask):
 
     def training_rows(self, start: int, stop: int) -> list[Pair]:
         return self._reader.rows(start, stop)
+
+    def domain(self, symbols: set[str], longest: int) -> dict[str, Any]:
+        """The first rows are only a sample of what it will learn."""
+        return text_domain(symbols, longest, has_tags=False, has_words=False)
 
     def candidates(self, split: str) -> list[Example]:
         return self._reader.head

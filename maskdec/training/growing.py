@@ -7,6 +7,7 @@ import torch
 
 from maskdec.training.inheriting import SIZES
 from modeling_maskdec.configuration_maskdec import SIDES, MaskDecConfig
+from modeling_maskdec.domain import Fields, widened
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
@@ -31,6 +32,16 @@ def grown_facts(saved: MaskDecConfig, facts: dict[str, Any]) -> dict[str, Any]:
     """The model has now seen the old data and the new."""
     names = facts.keys() & FACTS_THAT_GROW
     return facts | {name: max(facts[name], getattr(saved, name) or 0) for name in names}
+
+
+def grown_domain(saved: Fields | None, new: Fields | None, corrected: list[list[str]]) -> Fields | None:
+    """Corrections add to what a model takes, and so does more text. A new rule may be learned in place of the old."""
+    if saved and corrected:
+        return widened(saved, corrected)
+    if saved and new and saved.get("guesses") and new.get("guesses"):
+        symbols = sorted({*saved.get("symbols", ()), *new["symbols"]})
+        return new | {"symbols": symbols, "longest": max(saved.get("longest", 0), new["longest"])}
+    return new
 
 
 def clashes(saved: MaskDecConfig, new: MaskDecConfig) -> list[str]:

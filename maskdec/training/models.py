@@ -8,7 +8,14 @@ import psutil
 import torch
 from transformers.utils import logging
 
-from maskdec.training.growing import TOKENIZER_SETTINGS, clashes, copy_weights, grown_facts, grown_tokenizer
+from maskdec.training.growing import (
+    TOKENIZER_SETTINGS,
+    clashes,
+    copy_weights,
+    grown_domain,
+    grown_facts,
+    grown_tokenizer,
+)
 from maskdec.training.inheriting import SIZES
 from maskdec.training.recipe import Recipe
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
@@ -32,6 +39,8 @@ def new_model(recipe: Recipe, saved: ModelAndTokenizer | None = None) -> ModelAn
     if saved:
         tokenizer = grown_tokenizer(saved[1], tokenizer, keep_settings=bool(task.must_learn()))
         facts = grown_facts(saved[0].config, facts)
+        corrected = tokenizer.split_texts(pair.source for pair in task.must_learn())
+        facts["domain"] = grown_domain(saved[0].config.domain, facts.get("domain"), list(corrected))
         if task.must_learn():  # corrections change little, and may have no validation pairs to calibrate on
             facts["trained_temperature"] = saved[0].config.trained_temperature
     vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))

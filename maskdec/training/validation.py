@@ -45,7 +45,7 @@ def _decodes_to_labels(model: Any, input_ids: Tensor, labels: Tensor) -> Tensor:
     """A walking decoder may give the right answer with its <step>s in other places."""
     config = model.config
     dropped = {IGNORED, config.pad_token_id, config.decoder_start_token_id, config.vocabulary.index(STEP)}
-    sides = model.generate(input_ids, check_inputs=False).tolist(), labels.tolist()
+    sides = model.generate(input_ids, allow_unfamiliar=True).tolist(), labels.tolist()
     written, wanted = ([[token for token in row if token not in dropped] for row in rows] for rows in sides)
     return labels.new_tensor(list(map(list.__eq__, written, wanted)))
 

@@ -199,7 +199,7 @@ def test_own_masks_that_do_not_fit(mask, message):
 def ask(adder, tokenizer):
     def ask(texts=SUMS, *args, **settings):
         input_ids = tokenizer(texts, padding=True, return_tensors="pt")["input_ids"]
-        sequences = adder.generate(input_ids, *args, check_inputs=False, **settings)
+        sequences = adder.generate(input_ids, *args, allow_unfamiliar=True, **settings)
         return tokenizer.batch_decode(sequences, skip_special_tokens=True)
 
     return ask

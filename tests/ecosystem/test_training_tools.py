@@ -36,7 +36,7 @@ def batch_for(model, tokenizer=None):
 
 
 def answers_of(model, tokenizer, sums=SUMS, **settings):
-    sequences = model.generate(**tokenizer(sums, padding=True, return_tensors="pt"), check_inputs=False, **settings)
+    sequences = model.generate(**tokenizer(sums, padding=True, return_tensors="pt"), allow_unfamiliar=True, **settings)
     return tokenizer.batch_decode(sequences, skip_special_tokens=True)
 
 

@@ -18,7 +18,7 @@ limits = st.fixed_dictionaries({"min_new_tokens": st.sampled_from([0, 0, 3]), "m
 
 def assert_fast_equals_stock(model, ids, **limits):
     with mock.patch.object(GenerationMixin, "generate", side_effect=AssertionError("left the fast path")):
-        fast = model.generate(ids, check_inputs=False, **limits)
+        fast = model.generate(ids, allow_unfamiliar=True, **limits)
     assert fast.tolist() == GenerationMixin.generate(model, ids, use_cache=False, **limits).tolist()
 
 
@@ -106,7 +106,7 @@ def test_a_large_batch_that_drops_its_finished_rows(adder_folder, side):
     assert_fast_equals_stock(model, ids, max_new_tokens=30)
     rows = []
     model.lm_head.register_forward_hook(lambda _, __, logits: rows.append(len(logits)))
-    model.generate(ids, check_inputs=False)
+    model.generate(ids, allow_unfamiliar=True)
     assert rows[0] == 150 and rows[-1] < 20
 
 
@@ -115,7 +115,7 @@ def test_half_precision(adder_folder, dtype):
     tokenizer, model = AutoTokenizer.from_pretrained(adder_folder), AutoModel.from_pretrained(adder_folder, dtype=dtype)
     sequences = model.generate(**tokenizer(["1+100", "987+432"], padding=True, return_tensors="pt"))
     assert tokenizer.batch_decode(sequences, skip_special_tokens=True) == ["101", "1419"]
-    in_parallel = model.generate(**tokenizer(f"{3**900}+{7**500}", return_tensors="pt"), check_inputs=False)
+    in_parallel = model.generate(**tokenizer(f"{3**900}+{7**500}", return_tensors="pt"), allow_unfamiliar=True)
     assert tokenizer.decode(in_parallel[0], skip_special_tokens=True) == str(3**900 + 7**500)
 
 
@@ -143,7 +143,7 @@ def test_long_sums_take_a_few_passes_or_small_ones(adder_folder, left, right, mo
     tokenizer, model = AutoTokenizer.from_pretrained(adder_folder), AutoModel.from_pretrained(adder_folder)
     passes = []
     model.lm_head.register_forward_hook(lambda _, __, logits: passes.append(logits.shape[1]))
-    sequences = model.generate(**tokenizer(f"{left}+{right}", return_tensors="pt"), check_inputs=False)
+    sequences = model.generate(**tokenizer(f"{left}+{right}", return_tensors="pt"), allow_unfamiliar=True)
     assert tokenizer.decode(sequences[0], skip_special_tokens=True) == str(int(left) + int(right))
     assert len(passes) <= most_passes and sum(passes) <= most_steps
 

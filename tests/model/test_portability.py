@@ -64,7 +64,7 @@ def test_quantize_dynamic_converts_every_linear_layer(recipe):
     assert all("embed_" in name or "offset_bias" in name for name in left), left
     expected = model(**inputs).logits
     assert 0 < (quantised(**inputs).logits - expected).abs().max() < 0.1
-    sequences = quantised.generate(inputs["input_ids"], max_new_tokens=3, check_inputs=False)
+    sequences = quantised.generate(inputs["input_ids"], max_new_tokens=3, allow_unfamiliar=True)
     assert sequences[:, 1].tolist() == expected[:, 0].argmax(-1).tolist()
 
 
@@ -74,7 +74,7 @@ def test_a_quantised_model_still_adds(adder_folder, loop, beams):
     tokenizer = AutoTokenizer.from_pretrained(adder_folder)
     source = tokenizer(f"{3**50}+{7**20}", return_tensors="pt")
     with only(loop):
-        sequences = model.generate(**source, num_beams=beams, check_inputs=False)
+        sequences = model.generate(**source, num_beams=beams, allow_unfamiliar=True)
     assert tokenizer.decode(sequences[0], skip_special_tokens=True) == str(3**50 + 7**20)
 
 
@@ -170,7 +170,7 @@ def test_every_operation_has_a_kernel_for_mps(adder_folder):
             use_in_every_way(model, ids, labels)
         for model, inputs in by_recipe:
             model(**inputs).logits.sum().backward()
-            model.generate(inputs["input_ids"], max_new_tokens=2, check_inputs=False)
+            model.generate(inputs["input_ids"], max_new_tokens=2, allow_unfamiliar=True)
         with only("stepwise"):  # which drops the rows that have ended
             model_answerer(*adder, return_scores=True)(["1+1", "2+2", "3+3", "9999+1"])
     assert {"searchsorted.Tensor", "native_layer_norm_backward", "topk", "sin"} <= operations.names

@@ -62,7 +62,7 @@ def test_every_letter_is_visited_once_and_the_answer_is_bounded_and_not_empty(se
 def test_an_unknown_letter_is_copied_exactly_once_or_never(copies, search, favourite):
     model, tokenizer = walker(favourite, copies_unknown_letters=copies)
     inputs = tokenizer("ЖaΩΩb\tUNKNOWN", return_tensors="pt")
-    for ids in model.generate(**inputs, **SEARCHES[search], check_inputs=False).tolist():
+    for ids in model.generate(**inputs, **SEARCHES[search], allow_unfamiliar=True).tolist():
         runs = " ".join(map(str.strip, tokenizer.convert_ids_to_tokens(ids[1:]))).split("<step>")[:-1]
         assert [run.count("<unk>") for run in runs] == [copies, 0, copies, copies, 0]
         assert max(len(run.split()) for run in runs) <= MOST

@@ -22,6 +22,7 @@ from maskdec.tasks.arithmetic.problems import (
 )
 from maskdec.tasks.cases import Cases
 from maskdec.tasks.task import Task
+from maskdec_io.domains import operand_domain
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
@@ -106,6 +107,7 @@ class ArithmeticCorpus(Task):
             "trained_source_length": self.longest_source,
             "trained_target_length": self.longest_target,
             "trained_operands": self.operands,
+            "domain": operand_domain(self.operands),
         }
 
     def require_at_most(self, limit: int) -> None:

@@ -4,11 +4,14 @@ import re
 import subprocess
 import sys
 import warnings
+from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.cases import Facts, Trial, require
-from maskdec_cli.predict import load_answerer
+from maskdec_cli.predict import loaded_answerer
+
+OPEN = ExitStack()  # until the worker's process ends
 
 
 class Start(NamedTuple):
@@ -39,7 +42,7 @@ def cold_start(command: list[str], **_unused: object) -> Trial:
 def word_list(folder: Path, words: list[str], one_by_one: bool, **_unused: object) -> Trial:
     """By the code of `maskdec predict`, with its checks and spelling."""
     warnings.simplefilter("ignore")
-    answerer = load_answerer(str(folder))
+    answerer = OPEN.enter_context(loaded_answerer(str(folder), None))
     calls = [[word] for word in words] if one_by_one else [words]
 
     def check(answers: list[object]) -> Facts:
