@@ -79,7 +79,7 @@ def measure_lengths(
             sizes.append(len({pair.source for pair in examples}))
             scores.append(_exact_match(model, tokenizer, examples, location, length))
         trained = model.config.trained_source_length if task is None else task.trained_length
-        curve = curves.setdefault(_all_but_seed(location), Curve(location, lengths, sizes, trained))
+        curve = curves.setdefault(_all_but_seed(location, model.config), Curve(location, lengths, sizes, trained))
         curve.scores[location] = scores
     _name_groups(list(curves.values()))
     return list(curves.values())
@@ -122,11 +122,13 @@ def _warn(message: str) -> None:
     warnings.warn(message, MaskDecWarning, stacklevel=4)
 
 
-def _all_but_seed(location: str) -> str:
-    """Equal for the seeds of one recipe. Without its recipe, a model cannot be told to be one of them."""
+def _all_but_seed(location: str, config: Any) -> str:
+    """Equal for the seeds of one recipe. Data that was given from Python is told apart by its fingerprint alone."""
     try:
         recipe = yaml.safe_load(Path(location, "recipe.yaml").read_bytes())
-        return json.dumps(recipe | {"seed": None}, sort_keys=True)
+        fingerprint = (config.trained_task or {}).get("fingerprint")
+        key = json.dumps(recipe | {"seed": None, "fingerprint": fingerprint}, sort_keys=True)
+        return location if fingerprint is None and " from Python>" in key else key
     except (OSError, yaml.YAMLError, TypeError, ValueError):
         return location
 

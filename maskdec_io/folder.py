@@ -5,6 +5,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+from maskdec_io.migrations import export as migrated_export
 from modeling_maskdec.codec import PlainTokenizer
 from modeling_maskdec.errors import MaskDecError
 
@@ -25,7 +26,8 @@ def read_folder(folder: Path) -> tuple[SimpleNamespace, PlainTokenizer, int | No
             f"{FORMAT_VERSION}. Upgrade maskdec, or run the folder's own predict.py."
         )
     try:
-        tokenizer = PlainTokenizer(_read_json(folder, "tokenizer_config.json"), _read_json(folder, "tokenizer.json"))
+        files = _read_json(folder, "tokenizer_config.json"), _read_json(folder, "tokenizer.json")
+        settings, tokenizer = migrated_export(settings, *files), PlainTokenizer(*files)
         return SimpleNamespace(**settings["config"]), tokenizer, settings["max_new_tokens"]
     except (KeyError, TypeError) as error:
         raise MaskDecError(f"cannot load {folder}: its settings are damaged ({error!r})") from error

@@ -82,10 +82,15 @@ def test_a_bad_argument_is_named(run):
     assert len(err) == 1 and err[0].startswith("error: input 2: ")
 
 
-def test_an_unfamiliar_input_is_answered_with_a_warning(run):
-    status, out, err = run("predict", "1234512345+1")
-    assert (status, len(out), len(err)) == (0, 1, 1)
-    assert err[0].startswith("warning: ") and "longer than any seen in training" in err[0]
+def test_an_unfamiliar_input_is_refused_unless_it_is_allowed(run):
+    status, out, (error,) = run("predict", "1234512345+1", "1+1")
+    assert (status, out) == (2, ["", "2"]) and "over 4 digits" in error and "--allow-unfamiliar" in error
+    assert run("predict", "1234512345+1", "--allow-unfamiliar") == (0, ["1234512346"], [])
+
+
+def test_a_cut_answer_is_an_error_for_its_line(run):
+    status, out, (error,) = run("predict", "1+1", "999+1", "1+2", "--max-new-tokens", "3")
+    assert (status, out) == (2, ["2", "", "3"]) and error.startswith("error: input 2: The answer to '999+1' was cut")
 
 
 def test_beams_and_scored_answers(run):

@@ -3,7 +3,7 @@ import warnings
 
 import pytest
 from matplotlib.image import imread
-from support import tiny_model
+from support import EOS, tiny_model
 
 from maskdec import MaskDecError, MaskDecTokenizer, MaskDecWarning, evaluation
 from maskdec.accuracy_by_length import length_tables, operand_lengths, save_heat_map
@@ -48,17 +48,36 @@ def test_pairs_are_cleaned_as_in_the_pipeline(adder):
     assert result.outcomes == [("1+100", "101", "101", True)] * 3
 
 
-def test_one_warning_counts_the_unfamiliar_inputs(adder):
-    with pytest.warns(MaskDecWarning, match=r"2 of 3 inputs .* '12345\+1' has an operand longer") as caught:
-        evaluate(*adder, [("1+1", "2"), ("12345+1", "12346"), ("123456789+1", "123456790")])
+def test_unfamiliar_inputs_are_answered_and_counted_apart(adder):
+    with pytest.warns(MaskDecWarning, match=r"2 of 3 inputs .* '12345\+1' has a number of over 4 digits") as caught:
+        result = evaluate(*adder, [("1+1", "2"), ("12345+1", "12346"), ("1+2+3", "6")])
     assert len(caught) == 1
+    assert (result.exact_match, result.unfamiliar, result.familiar_exact_match) == (2 / 3, 2, 1)
+
+
+def test_a_pair_that_cannot_be_asked_does_not_stop_the_others(adder):
+    with pytest.warns(MaskDecWarning, match="2 of 3 pairs were refused.*pair 1: .*'/'"):
+        result = evaluate(*adder, [("1/1", "1"), ("1+1", "2"), ("1" * 5000, "1")])
+    assert result.summary() == {"examples": 1, "exact_match": 1, "symbol_error_rate": 0, "refused": 2}
+
+
+def test_a_cut_answer_is_never_right(adder, monkeypatch):
+    monkeypatch.setattr(adder[0].generation_config, "max_new_tokens", 2)
+    result = evaluate(*adder, [("1+1", "2"), ("20+22", "42")])  # the second lacks only its <eos>
+    assert (result.cut, result.outcomes[1], result.exact_match) == (1, ("20+22", "42", "42…", False), 0.5)
+
+
+def test_the_answer_to_a_sum_is_compared_as_a_number(adder):
+    right, wrong = ["1200", " +1,200", "01200.0", "１２００"], ["-1200", "12,00", "1200.5", "120"]
+    results = [evaluate(*adder, [("1100+100", target)]).exact_match for target in right + wrong]
+    assert results == [1] * 4 + [0] * 4
 
 
 @pytest.mark.parametrize(
     ("pairs", "cause"),
     [
         ([], "no pairs"),
-        ([("1+1", "2"), ("1/1", "1")], "pair 2: .*unknown to this model: '/'"),
+        ([("1/1", "1")], "pair 1: .*unknown to this model: '/'"),
         ([("1" * 5000, "1")], "pair 1: .*limit is 4,096"),
     ],
 )
@@ -69,9 +88,11 @@ def test_pairs_that_cannot_be_scored(adder, pairs, cause):
 
 def test_composed_and_decomposed_letters_score_as_equal(monkeypatch):
     answers = iter(["e\u0303 a", "\u1ebd a", "\u1ebda"])
-    monkeypatch.setattr(evaluation, "decode_output", lambda *_: next(answers))
+    monkeypatch.setattr(evaluation, "shown_answer", lambda *_: next(answers))
     pairs = [("1", "\u1ebd a"), ("2", "e\u0303 a"), ("3", "\u1ebd a")]
-    result = evaluate(tiny_model(), MaskDecTokenizer(arithmetic=False, normalization="NFD"), pairs)
+    model = tiny_model()
+    model.lm_head.bias.data[EOS] = 99
+    result = evaluate(model, MaskDecTokenizer(arithmetic=False, normalization="NFD"), pairs)
     assert [outcome.correct for outcome in result.outcomes] == [True, True, False]
 
 

@@ -265,9 +265,8 @@ def test_a_stored_limit_holds_and_warns(adder, tokenizer, ask, stored):
         with pytest.warns(MaskDecWarning, match="cut after 5 tokens"):
             assert ask([LONG_SUM], **settings) == [LONG_ANSWER[-5:]]
     adder.config.warn_on_long_input = False
-    with pytest.warns(MaskDecWarning, match="cut short") as caught:
-        assert pipeline("maskdec", adder, tokenizer=tokenizer)(LONG_SUM) == [{"generated_text": LONG_ANSWER[-5:]}]
-    assert len(caught) == 1
+    with pytest.raises(MaskDecError, match="cut at the limit of 5 tokens"):
+        pipeline("maskdec", adder, tokenizer=tokenizer)(LONG_SUM)
 
 
 @pytest.mark.parametrize(
@@ -316,6 +315,7 @@ def outcome(call):
 )
 def test_a_setting_does_what_it_does_in_transformers(adder, tokenizer, settings, in_config):
     adder.generation_config.max_length = 20 if "max_length" in settings else None  # as a Trainer leaves it
+    adder.config.warn_on_long_input = False
     batch = tokenizer(["1" * 22 + "+1", "1+100"], padding=True, return_tensors="pt")
 
     def call(generate):

@@ -65,7 +65,7 @@ def test_a_batch_that_threads_share_keeps_its_order(pipe, threads):
     assert Predictor(EXPORT, threads=threads)(words) == [answer["generated_text"] for answer in pipe(words)]
 
 
-@pytest.mark.parametrize("text", ["", 7, "b" * 5_000], ids=["empty", "number", "long"])
+@pytest.mark.parametrize("text", ["", 7, "b" * 5_000, "1984"], ids=["empty", "number", "long", "digits"])
 def test_bad_input_gets_the_pipelines_error(pipe, text):
     with pytest.raises(MaskDecError) as expected:
         pipe(["box", text])
@@ -74,14 +74,11 @@ def test_bad_input_gets_the_pipelines_error(pipe, text):
     assert str(error.value) == str(expected.value)
 
 
-@pytest.mark.parametrize(
-    ("text", "settings", "why"), [("böx", {}, "no source had"), ("box", {"max_new_tokens": 3}, "cut")]
-)
-def test_a_doubtful_answer_gets_the_pipelines_warning(pipe, text, settings, why):
-    with pytest.warns(MaskDecWarning, match=why):
-        (expected,) = pipe(text, **settings)
-    with pytest.warns(MaskDecWarning, match=why):
-        assert Predictor(EXPORT, **settings)(text) == [expected["generated_text"]]
+def test_a_rare_letter_gets_the_pipelines_warning_and_a_cut_answer_its_error(pipe):
+    with pytest.warns(MaskDecWarning, match="no source had"):
+        assert Predictor(EXPORT)("böx") == [pipe("böx")[0]["generated_text"]]
+    with pytest.raises(MaskDecError, match="cut at the limit of 3"):
+        Predictor(EXPORT, max_new_tokens=3)("box")
 
 
 @pytest.mark.parametrize("name", ["threads", "max_new_tokens", "batch_size"])

@@ -156,10 +156,17 @@ def test_an_answer_cut_by_the_default_limit_is_reported(use_cache):
         model.generate(torch.tensor([[1, 10, 2]]), use_cache=use_cache)
 
 
-@pytest.mark.parametrize(
-    ("ids", "cause"), [([PAD, PAD], "is empty"), ([1, 13], "unknown character"), ([1] * 10, "longer than any seen")]
-)
+def test_a_row_gains_nothing_from_the_limit_of_a_longer_one():
+    model, short, long = tiny_model(), [1, 10, 2], [1] * 30
+    model.lm_head.bias.data[[EOS, PAD]] = -99
+    for settings in {}, {"do_sample": True, "top_k": 1, "num_return_sequences": 2}:
+        with pytest.warns(MaskDecWarning, match="cut after"):
+            alone = model.generate(torch.tensor([short]), **settings)[0].tolist()
+            beside = model.generate(torch.tensor([short + [PAD] * 27, long]), **settings).tolist()
+        assert beside[0] == alone + [PAD] * 54 and PAD not in beside[-1]
+
+
 @pytest.mark.filterwarnings("ignore:An answer was cut")
-def test_generate_warns_of_doubtful_sources(adder_folder, ids, cause):
-    with pytest.warns(MaskDecWarning, match=cause):
-        AutoModel.from_pretrained(adder_folder).generate(torch.tensor([ids]))
+def test_a_model_without_a_domain_warns_of_an_unknown_symbol():
+    with pytest.warns(MaskDecWarning, match="symbol that no source had"):
+        tiny_model().generate(torch.tensor([[1, 13]]))

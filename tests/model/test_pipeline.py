@@ -1,10 +1,10 @@
 import datasets
 import pandas as pd
 import pytest
-from transformers import pipeline
+from transformers import GenerationConfig, pipeline
 from transformers.pipelines.pt_utils import KeyDataset
 
-from maskdec import MaskDecError, MaskDecWarning
+from maskdec import MaskDecError
 
 pytestmark = pytest.mark.filterwarnings("error::maskdec.MaskDecWarning")
 PROBLEMS = ["1+1", "987+432", "1+100", "25+17", "9999+1"]
@@ -70,21 +70,14 @@ def test_errors_name_the_cause(add, text, cause):
             add(inputs)
 
 
-@pytest.mark.parametrize(
-    ("text", "cause"),
-    [
-        ("12345+12345", "longer than any seen in training"),
-        ("12345+1", "operand longer than any seen in training"),
-        ("1+2+3", "not of a form seen in training"),
-        ("007+1", "leading zero"),
-    ],
-)
-@pytest.mark.filterwarnings("ignore:.*cut short")
-def test_unfamiliar_inputs_are_answered_with_a_warning(add, text, cause):
-    with pytest.warns(MaskDecWarning, match=cause):
-        assert "generated_text" in add(text)[0]
+def test_an_unfamiliar_input_is_answered_only_on_request(add):
+    with pytest.raises(MaskDecError, match="over 4 digits"):
+        add("12345+1")
+    assert add("12345+1", allow_unfamiliar=True) == [{"generated_text": "12346"}]
 
 
-def test_a_cut_answer_is_reported(add):
-    with pytest.warns(MaskDecWarning, match="cut short"):
-        add("987+432", max_new_tokens=2)
+@pytest.mark.parametrize("limit", [{"max_new_tokens": 4}, {"generation_config": GenerationConfig(max_length=5)}])
+def test_a_cut_answer_is_an_error(add, limit):
+    assert add("987+2", **limit) == [{"generated_text": "989"}]
+    with pytest.raises(MaskDecError, match=r"'987\+432' was cut at the limit of 4 tokens"):
+        add(["1+1", "987+432"], **limit)
