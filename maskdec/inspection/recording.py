@@ -19,7 +19,7 @@ from modeling_maskdec.attention import AttentionStages
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.counters import Layout, token_ids
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
-from modeling_maskdec.input_checks import answer_limit, checked_text, quoted, unfamiliarity, working_rows
+from modeling_maskdec.input_checks import answer_limits, checked_text, domain_for, quoted
 from modeling_maskdec.inputs import lay_out_source
 from modeling_maskdec.words import decode_output
 
@@ -62,7 +62,8 @@ def record(
     config = getattr(model, "config", None)
     if config is None or config.model_type != MaskDecConfig.model_type or not hasattr(model, "generate"):
         raise MaskDecError(f"only a maskdec model that generates can be traced, not {type(model).__name__}")
-    text = checked_text(config, tokenizer, text)
+    text = checked_text(config, tokenizer, text, allow_unfamiliar=True)  # a failure is worth a look, and is marked
+    (tokens,), domain = tokenizer.split_texts([text]), domain_for(config, tokenizer)
     (ids,) = tokenizer.encode_texts([text])
     _check_size(config, max(len(ids), pad_to), 1)
     source = torch.tensor([ids + [config.pad_token_id] * (pad_to - len(ids))], device=model.device)
@@ -71,9 +72,8 @@ def record(
 
     steps: dict[AttentionName, list[AttentionStages]] = {attention: [] for attention in MODULE_NAMES}
     with evaluating(model), contextlib.ExitStack() as hooks:
-        rows = working_rows(config, tokenizer, *tokenizer.split_texts([text]))
-        limit = min([answer_limit(config, len(ids), rows), TOO_MANY_STEPS, *_steps_covered(own_masks)])
-        sequence = model.generate(**inputs, max_new_tokens=limit, check_inputs=False)
+        limit = min([*answer_limits(config, [tokens]), TOO_MANY_STEPS, *_steps_covered(own_masks)])
+        sequence = model.generate(**inputs, max_new_tokens=limit, allow_unfamiliar=True)
         sequence = getattr(sequence, "sequences", sequence)[:1]
         _check_size(config, source.shape[1], sequence.shape[1] - 1)
         for name, module in model.named_modules():
@@ -85,7 +85,7 @@ def record(
         output = model(**inputs, decoder_input_ids=sequence[:, :-1], output_attentions=True, use_cache=False)
 
     cut = None if sequence[0, -1] == config.eos_token_id else "got an answer that was cut short"
-    reasons = filter(None, (unfamiliarity(config, tokenizer, text), cut))
+    reasons = filter(None, (domain.refusal(tokens) or domain.doubt(tokens), cut))
     doubts = [f"The input {quoted(text)} {reason}, so the result may be wrong." for reason in reasons]
     for doubt in doubts:
         warnings.warn(doubt, MaskDecWarning, stacklevel=3)

@@ -45,7 +45,11 @@ def load(folder):
 def edited_problems(operators, count):
     random = Random(0)
     for _ in range(count):
-        text = [*str(random.randrange(10 ** random.randint(1, 4))), random.choice(operators), *str(random.randrange(99))]
+        text = [
+            *str(random.randrange(10 ** random.randint(1, 4))),
+            random.choice(operators),
+            *str(random.randrange(99)),
+        ]
         for _ in range(random.randint(1, 2)):
             place = random.randint(0, len(text))
             text[place : place + random.randint(0, 1)] = random.choice([*"0079+-*  =(.x７", ""])
@@ -72,7 +76,10 @@ def or_none(call, text):
 def test_a_slightly_edited_problem(folder, stranger, tmp_path, capsys):
     model, tokenizer = load(folder)
     texts = [*REPORTED, *edited_problems(list(RECIPES[folder]), 50)]
-    answers, right = [ask(model, tokenizer, text) for text in texts], [right_answer(text, RECIPES[folder]) for text in texts]
+    answers, right = (
+        [ask(model, tokenizer, text) for text in texts],
+        [right_answer(text, RECIPES[folder]) for text in texts],
+    )
     assert [answer is None for answer in answers] == [answer is None for answer in right]
     assert 10 <= right.count(None) <= 50
     assert answers == right or not folder.name.startswith("long")
@@ -136,9 +143,27 @@ def test_a_copied_letter_is_never_dropped(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "options"),
     [
-        ("bbh.json", {"canary": "x", "examples": [{"input": "12 - 345 =", "target": "-333"}, {"input": "(1 - 2) =", "target": "-1"}]}, []),
-        ("gpt.jsonl", [{"context": "\n\nQ: What is 12 minus 345?\n\nA:", "completion": " -333"}, {"context": "Q: What is (9 + 8) * 2?\n\nA:", "completion": " 34"}], []),
-        ("own.jsonl", [{"input": "Do 1-1: 0. Do 2000-1:", "target": "1,999"}, {"input": "Hello", "target": "1"}], ["--problem", "Do (.*?):"]),
+        (
+            "bbh.json",
+            {
+                "canary": "x",
+                "examples": [{"input": "12 - 345 =", "target": "-333"}, {"input": "(1 - 2) =", "target": "-1"}],
+            },
+            [],
+        ),
+        (
+            "gpt.jsonl",
+            [
+                {"context": "\n\nQ: What is 12 minus 345?\n\nA:", "completion": " -333"},
+                {"context": "Q: What is (9 + 8) * 2?\n\nA:", "completion": " 34"},
+            ],
+            [],
+        ),
+        (
+            "own.jsonl",
+            [{"input": "Do 1-1: 0. Do 2000-1:", "target": "1,999"}, {"input": "Hello", "target": "1"}],
+            ["--problem", "Do (.*?):"],
+        ),
     ],
     ids=["BIG-Bench Hard", "GPT-3", "a prompt"],
 )

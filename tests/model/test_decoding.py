@@ -159,10 +159,10 @@ def test_an_answer_cut_by_the_default_limit_is_reported(use_cache):
 def test_a_row_gains_nothing_from_the_limit_of_a_longer_one():
     model, short, long = tiny_model(), [1, 10, 2], [1] * 30
     model.lm_head.bias.data[[EOS, PAD]] = -99
-    for settings in {}, {"do_sample": True, "top_k": 1, "num_return_sequences": 2}:
+    for search in {}, {"do_sample": True, "top_k": 1, "num_return_sequences": 2}:
         with pytest.warns(MaskDecWarning, match="cut after"):
-            alone = model.generate(torch.tensor([short]), **settings)[0].tolist()
-            beside = model.generate(torch.tensor([short + [PAD] * 27, long]), **settings).tolist()
+            alone = model.generate(torch.tensor([short]), **search)[0].tolist()
+            beside = model.generate(torch.tensor([short + [PAD] * 27, long]), **search).tolist()
         assert beside[0] == alone + [PAD] * 54 and PAD not in beside[-1]
 
 

@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from maskdec import MaskDecConfig, MaskDecError
 from maskdec_io.domains import growth, operand_domain, symbol_domain, text_domain
 from modeling_maskdec.domain import Domain, widened
-from modeling_maskdec.input_checks import answer_limits, check_source, widen
+from modeling_maskdec.input_checks import answer_limits, check_symbols, widen
 
 OPERANDS = {"+": [2, 4], "-": [2, 4], "*": [1, 2]}
 NUMBERS = ["", "0", "7", "10", "07", "100", "1005", "12345", "9" * 1200]
@@ -82,7 +82,7 @@ def test_working_past_the_limit_is_refused_even_if_unfamiliar_input_is_allowed()
     nested = domain({"brackets": "()", "working": working}, max_working_length=1000)
     assert nested.working_length("(123+1)*12+123456") == 2 * (3 + 1) * 2  # the bracket has a digit for its carry
     with pytest.raises(MaskDecError, match="needs up to 1,800 tokens of working"):
-        check_source(nested, f"{'1' * 30}*{'1' * 30}", allow_unfamiliar=True)
+        check_symbols(nested, f"{'1' * 30}*{'1' * 30}", allow_unfamiliar=True)
 
 
 @pytest.mark.parametrize("written", [lambda n: 1, lambda n: 3 * n, lambda n: 7 * n + 20, lambda n: n * (n + 1) // 2])
