@@ -40,7 +40,10 @@ def model(config: Fields, tokenizer: Fields, backend: Fields) -> Fields:
     if config.get("trained_task") is None:
         config["trained_task"] = _task_of_version_1(config)
     config.pop("trained_warnings", None)
-    return {"domain": _domain(config, tokenizer), "trained_growth": None} | config
+    return config | {
+        "domain": config.get("domain") or _domain(config, tokenizer),
+        "trained_growth": config.get("trained_growth"),
+    }
 
 
 def _domain(config: Fields, tokenizer: Fields) -> Fields | None:

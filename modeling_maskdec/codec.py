@@ -37,7 +37,7 @@ class TextCodec:
 
         def __getattr__(self, name: str) -> Any: ...
 
-    def _configure(self, settings: dict[str, Any]) -> None:
+    def _configure(self, settings: dict[str, Any], tokens: Collection[str]) -> None:
         for name, default in DEFAULT_SETTINGS.items():
             setattr(self, name, settings.get(name, default))
         self._source = Spelling(self.source_separator, self.feature_separator, self.normalization)
@@ -47,7 +47,10 @@ class TextCodec:
         self.by_folded_case = {token.casefold(): token for token in self.source_symbols or () if self.fold_case}
         letters = {"", *"".join(known)} if known else ()
         typeset = {ord(one): plain for one, plain in TYPESET_FORMS.items() if one not in letters and plain in letters}
-        self.plain_forms = PLAIN_FORMS if self.arithmetic else typeset
+        # `arithmetic` is on by default, but a sum has no separators, and a space is none of its symbols.
+        is_by_character = self._source.by_character and self._target.by_character
+        self.reads_sums = self.arithmetic and is_by_character and " " not in tokens
+        self.plain_forms = PLAIN_FORMS if self.reads_sums else typeset
 
     def clean(self, text: str, target: bool = False) -> str:
         """The text without what is no part of it. Every way of encoding starts here.
@@ -55,7 +58,7 @@ class TextCodec:
         A sum such as `1 + 100`, `1+100=` or `１＋１００` becomes `1+100`. A gap between digits stays: it may part two
         numbers. Other text loses the spaces at its ends, and a source its typeset forms unless training had them.
         """
-        if self.arithmetic:
+        if self.reads_sums:
             text = " ".join(text.translate(self.plain_forms).split())
             return (re.sub(r"(?<![0-9]) | (?![0-9])", "", text) if " " in text else text).rstrip("=")
         text = text if target or text.isascii() else text.translate(self.plain_forms)
@@ -163,7 +166,7 @@ class PlainTokenizer(TextCodec):
 
     def __init__(self, settings: dict[str, Any], saved: dict[str, Any]) -> None:
         """From the contents of `tokenizer_config.json` and `tokenizer.json`."""
-        self._configure(settings)
+        self._configure(settings, saved["model"]["vocab"])
         self._added = {token["content"]: token["special"] for token in saved["added_tokens"]}
         self._ids = saved["model"]["vocab"] | {token["content"]: token["id"] for token in saved["added_tokens"]}
         self._tokens = {index: token for token, index in self._ids.items()}

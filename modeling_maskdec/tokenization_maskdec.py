@@ -83,7 +83,8 @@ class MaskDecTokenizer(TextCodec, TokenizersBackend):
             "framed": framed,
             "fold_case": fold_case,
         }
-        self._configure(settings)
+        symbols = list(symbols)
+        self._configure(settings, vocab or symbols)
         if vocab is None:
             tokens = list(dict.fromkeys([*FIXED_TOKENS, *symbols]))
             if any(len(token) != 1 and self.symbol(token) == token for token in tokens[len(FIXED_TOKENS) :]):

@@ -34,7 +34,7 @@ def tokenizer_json(tokenizer: Any) -> str:
 def _cleaning(tokenizer: Any) -> list[normalizers.Normalizer]:
     known = {"", " ", *"".join(one for one in tokenizer.get_vocab() if one not in tokenizer.all_special_tokens)}
     steps = [(_escaped(chr(code)), plain) for code, plain in tokenizer.plain_forms.items() if plain in known]
-    if tokenizer.arithmetic:
+    if tokenizer.reads_sums:
         steps += [(f"{SPACE}+", " "), ("(?<![0-9]) | (?![0-9])", ""), (f"(?<!=)=+{END}", "")]
     elif tokenizer.strips():
         steps += [(f"{START}{SPACE}+|(?<!{SPACE}){SPACE}+{END}", "")]

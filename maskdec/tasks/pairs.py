@@ -252,7 +252,7 @@ class PairCorpus(FileFormat, Task):
         return MaskDecTokenizer(
             feature_separator=None if self.feature_column is None else self.feature_separator,
             normalization=self.normalization,
-            **self._separators | settings,
+            **self._separators | {"arithmetic": False} | settings,
         )
 
 

@@ -50,9 +50,9 @@ def edited_problems(operators, count):
             random.choice(operators),
             *str(random.randrange(99)),
         ]
-        for _ in range(random.randint(1, 2)):
+        for _ in range(random.choice([1, 1, 2])):
             place = random.randint(0, len(text))
-            text[place : place + random.randint(0, 1)] = random.choice([*"0079+-*  =(.x７", ""])
+            text[place : place + random.randint(0, 1)] = random.choice([*"00179+-*   =(.x７", "", ""])
         yield "".join(text)
 
 
@@ -81,7 +81,7 @@ def test_a_slightly_edited_problem(folder, stranger, tmp_path, capsys):
         [right_answer(text, RECIPES[folder]) for text in texts],
     )
     assert [answer is None for answer in answers] == [answer is None for answer in right]
-    assert 10 <= right.count(None) <= 50
+    assert min(right.count(None), len(texts) - right.count(None)) >= 8
     assert answers == right or not folder.name.startswith("long")
 
     pipe = pipeline("maskdec", model, tokenizer=tokenizer)

@@ -50,7 +50,7 @@ def test_each_loop_gives_the_stock_loops_tokens(loop, architecture, ids, limits,
 @settings(max_examples=25)
 @given(architectures, batches())
 def test_beams_are_the_same_under_a_cache_that_forgets(architecture, ids):
-    model, beams = lively_model(**architecture), {"num_beams": 3, "max_new_tokens": 12, "check_inputs": False}
+    model, beams = lively_model(**architecture), {"num_beams": 3, "max_new_tokens": 12, "allow_unfamiliar": True}
     with mock.patch.object(cache, "FORGET_EVERY", 1):
         assert torch.equal(model.generate(ids, **beams), model.generate(ids, **beams, use_cache=False))
 

@@ -144,7 +144,7 @@ ARCHITECTURES = {
 
 
 def use_in_every_way(model, ids, labels):
-    short = {"min_new_tokens": 2, "max_new_tokens": 4, "check_inputs": False}
+    short = {"min_new_tokens": 2, "max_new_tokens": 4, "allow_unfamiliar": True}
     model.train()(ids, labels=labels).loss.backward()
     model.eval()(ids, labels=labels, output_attentions=True, cross_attention_mask=torch.ones(1, 1, 1, ids.shape[1]))
     for settings in {"num_beams": 2}, {"do_sample": True, "cache_implementation": "dynamic"}:

@@ -126,6 +126,11 @@ def test_spaces_stay_where_they_are_data_and_go_around_tags():
     assert tagged.tokenize(" a \t N\n") == ["a", "\tN"]
 
 
+def test_a_tokenizer_with_spaces_or_separators_reads_no_sums():
+    assert MaskDecTokenizer("a ").tokenize("a a") == ["a", " ", "a"]
+    assert len(MaskDecTokenizer([" a"], target_separator=" ")(text_target="a a").input_ids) == 3
+
+
 def test_a_plain_tokenizer_gives_offsets():
     assert MaskDecTokenizer()("1+2", return_offsets_mapping=True).offset_mapping == [(0, 1), (1, 2), (2, 3)]
 
