@@ -2,7 +2,7 @@ from pathlib import Path
 
 from setuptools import find_packages, setup
 
-EXPORT = ["onnx>=1.18", "onnxruntime>=1.31"]
+EXPORT = ["onnx>=1.18", "onnxruntime>=1.31", "sympy"]
 
 setup(
     name="maskdec",
@@ -16,11 +16,12 @@ setup(
     package_dir={"maskdec_configuration": "configuration"},
     package_data={"": ["*.yaml", "*.jinja", "*.js", "*.css", "py.typed"]},
     install_requires=[
-        "torch>=2.13",
+        "torch>=2.6",
         "transformers>=5.17,<6",
         "accelerate>=1.16",
         "datasets",
         "filelock",
+        "huggingface_hub",
         "jinja2",
         "jsonargparse[signatures]",
         "matplotlib",
@@ -31,6 +32,7 @@ setup(
         "pyyaml",
         "rapidfuzz",
         "safetensors",
+        "tokenizers",
         "tqdm",
     ],
     extras_require={

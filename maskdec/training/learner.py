@@ -19,7 +19,7 @@ from maskdec.training.passes import cut_into_passes
 from maskdec.training.processes import Processes
 from maskdec.training.recipe import TrainingSettings
 from maskdec.training.sharding import like, shard, whole
-from maskdec.training.tuning import tune_for_cpu
+from maskdec.training.tuning import processor_features, tune_for_cpu
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 
 HALF_DTYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -31,7 +31,7 @@ def autocast_dtype(precision: str, device: torch.device) -> torch.dtype | None:
         return HALF_DTYPES.get(precision)
     if device.type == "cuda":
         return torch.bfloat16 if torch.cuda.is_bf16_supported(including_emulation=False) else None
-    return torch.bfloat16 if torch.cpu.get_capabilities().get("avx512_bf16") else None
+    return torch.bfloat16 if processor_features().get("avx512_bf16") else None
 
 
 class Learner:

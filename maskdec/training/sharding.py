@@ -5,7 +5,7 @@ import warnings
 from torch import Tensor
 from torch.distributed.device_mesh import init_device_mesh
 from torch.distributed.fsdp import fully_shard
-from torch.distributed.tensor import DTensor, distribute_tensor
+from torch.distributed.tensor import DTensor, Replicate
 
 from maskdec.training.processes import Processes
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
@@ -28,5 +28,5 @@ def like(parameter: Tensor, tensor: Tensor) -> Tensor:
     """A whole tensor, put where `parameter` lives and split as it is. A scalar, such as a step count, stays whole."""
     tensor = tensor.to(parameter.device, copy=True)
     if isinstance(parameter, DTensor) and tensor.ndim:
-        return distribute_tensor(tensor, parameter.device_mesh, parameter.placements, src_data_rank=None)
+        return DTensor.from_local(tensor, parameter.device_mesh, [Replicate()]).redistribute(None, parameter.placements)
     return tensor

@@ -4,6 +4,7 @@ They stay in the trainer: a saved model has plain modules, and knows no processo
 """
 
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -31,9 +32,14 @@ def tune_for_cpu(model: nn.Module) -> None:
             module.forward = partial(linear, module)  # type: ignore[method-assign]
 
 
+def processor_features() -> dict[str, Any]:
+    """Empty where torch is too old to tell, which costs only speed."""
+    return getattr(torch.cpu, "get_capabilities", dict)()
+
+
 def convolutions_win() -> bool:
     """torch multiplies fp32 matrices with MKL, which leaves AVX-512 unused on AMD. oneDNN's convolutions use it."""
-    processor = torch.cpu.get_capabilities()
+    processor = processor_features()
     return bool(processor.get("avx512_f")) and "AMD" in processor.get("cpu_name", "")
 
 
