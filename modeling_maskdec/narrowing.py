@@ -86,7 +86,7 @@ class Narrowing:
     def densely(self, mask: Tensor, queries: Layout, keys: Layout, custom_mask: Tensor | None = None) -> Mask:
         """Only AND joins the others to `mask`, so nothing can undo padding or causality."""
         if custom_mask is not None:
-            mask = mask & custom_mask
+            mask = mask & custom_mask.to(mask.device)  # a pattern makes a mask of lengths on the CPU
         if self.pattern is None and self.bias is None and not self.alibi_heads:
             # For a single step, the kernel spends longer on a mask than it takes to see that it hides nothing.
             hides_nothing = not torch.compiler.is_compiling() and queries.length == 1 and mask.is_cpu and mask.all()
