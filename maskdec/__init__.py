@@ -15,6 +15,7 @@ from maskdec.inspection import (
     trace_model,
     view_mask,
 )
+from maskdec.tasks.teaching import write_working
 from maskdec_io import migrations
 from modeling_maskdec.bands import Pattern
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
@@ -61,6 +62,7 @@ __all__ = [
 ]
 
 SelfContainedModel.migrate = migrations.saved_model
+SelfContainedModel.write_working = write_working
 AutoConfig.register(MaskDecConfig.model_type, MaskDecConfig)
 AutoModel.register(MaskDecConfig, MaskDecForConditionalGeneration)
 AutoModelForSeq2SeqLM.register(MaskDecConfig, MaskDecForConditionalGeneration)

@@ -4,6 +4,7 @@ Each function takes what an old format version stored, and gives what this relea
 never comes here.
 """
 
+import json
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -11,7 +12,7 @@ from typing import Any
 
 from maskdec_io.domains import operand_domain, symbol_domain, text_domain
 from modeling_maskdec.errors import MaskDecError
-from modeling_maskdec.spelling import is_tag
+from modeling_maskdec.spelling import FIXED_TOKENS, is_tag
 
 Fields = dict[str, Any]
 
@@ -22,6 +23,18 @@ CONFIG_FIELDS_SINCE: dict[int, Fields] = {
     3: {"null_key": False},
 }
 OPEN_WINDOW = re.compile(r"(Window\((?!before=0, after=0)before=\d+, after=\d+\)) \| Strided\(1\)")
+# The paragraphs of a generated card, before marks set them off from the user's.
+CARD_OPENINGS = (
+    *("A character-level encoder-decoder", "It needs only `torch`", "It was trained on these", "| Form | Digits"),
+    *("The longest input in", "The range of its training", 'Put "', "Each character of an input", "An input ends in a"),
+    *("On examples held out", "| Split | Examples", "Its probabilities were", "The settings of `maskdec train`"),
+)
+CARD_BLOCKS = ("python\nfrom transformers import pipeline\n\npipe = ", 'json\n["', "yaml\nformat_version")
+CARD_PARAGRAPH = re.compile(
+    rf"^(?:## (?:Use|Inputs|Results|Recipe)$|(?:{'|'.join(map(re.escape, CARD_OPENINGS))}).*(?:\n.+)*"
+    rf"|(```+)(?:{'|'.join(map(re.escape, CARD_BLOCKS))})[\s\S]*?^\1$)\n*",
+    re.MULTILINE,
+)
 
 
 def with_later_fields(config: Fields) -> Fields:
@@ -39,6 +52,9 @@ def model(config: Fields, tokenizer: Fields, backend: Fields) -> Fields:
         config["trained_tokenizer"] = {name: tokenizer[name] for name in ("reverse", "working") if name in tokenizer}
     if config.get("trained_task") is None:
         config["trained_task"] = _task_of_version_1(config)
+    working = [token for token in (config["vocabulary"] or ())[len(FIXED_TOKENS) :] if re.fullmatch("<.+>", token)]
+    if working and config.get("trained_tokenizer") is None:  # it was saved without its tokenizer
+        config["trained_tokenizer"] = {"working": working, "reverse": bool(config.get("trained_operands"))}
     config.pop("trained_warnings", None)
     return config | {
         "domain": config.get("domain") or _domain(config, tokenizer),
@@ -136,3 +152,19 @@ def resumed_settings(folder: Path) -> Fields:
 def checkpoint(state: Fields) -> Fields:
     """`state.json` of version 1, which may have no checksums."""
     return {"checksums": {}} | state
+
+
+def results(metrics: Fields, folder: Path, weights: str) -> Fields:
+    """`metrics.json` of version 1, which names no weights and cannot tell what an earlier run trained on."""
+    is_saved_again = json.loads((folder / "config.json").read_bytes())["format_version"] > 2
+    recipe = (folder / "recipe.yaml").read_bytes() if (folder / "recipe.yaml").exists() else b""
+    return metrics | {
+        "weights": None if is_saved_again or was_changed_after_training(folder) else weights,
+        "held_out": ["validation", "test"] if b"start_from: null" in recipe else [],
+    }
+
+
+def card(text: str, marks: str) -> str:
+    """A card's text with `marks` in the place of what an earlier release generated, if it did."""
+    first = CARD_PARAGRAPH.search(text) if " parameters, made with maskdec." in text else None
+    return text if first is None else text[: first.start()] + marks + CARD_PARAGRAPH.sub("", text[first.start() :])

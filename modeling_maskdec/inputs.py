@@ -13,9 +13,8 @@ from .counters import ABSENT, PROMPT, Layout, names_with
 from .errors import MaskDecError
 from .masks import create_pad_mask, to_boolean
 from .sparse import KeyIndex
-from .walking import with_steps
+from .working import IGNORED_LABEL, with_working
 
-IGNORED_LABEL = -100
 PADDING_MASKS = ("attention_mask", "decoder_attention_mask")
 CUSTOM_MASKS = ("encoder_self_attention_mask", "decoder_self_attention_mask", "cross_attention_mask")
 NEEDS_IDS = "This model's masks or positions depend on the source's tokens: pass input_ids too."
@@ -224,13 +223,6 @@ def read_labels(
         decoder_input_ids = decoder_attention_mask = None
     labels = worked.masked_fill(worked == model.config.pad_token_id, IGNORED_LABEL)
     return labels, decoder_input_ids, decoder_attention_mask
-
-
-def with_working(model: Any, labels: Tensor, input_ids: Tensor | None, attention_mask: Tensor | None) -> Tensor:
-    """Give plain labels the working that the model writes on its way to an answer. Others are returned as they are."""
-    if model.model.decoder.walks and input_ids is not None:
-        return with_steps(model, labels, input_ids, attention_mask)
-    return labels
 
 
 def with_left_padding(

@@ -14,7 +14,6 @@ from .configuration_maskdec import MaskDecConfig
 from .errors import MaskDecError
 from .generation_maskdec import MaskDecGenerationMixin
 from .inputs import (
-    IGNORED_LABEL,
     choose_cache,
     read_labels,
     read_source,
@@ -26,6 +25,7 @@ from .layers import Attention, CrossAttention
 from .positions import nearness
 from .saving import SelfContainedModel
 from .stacks import MaskDecDecoder, MaskDecEncoder, MaskDecEncoderOutput
+from .working import IGNORED_LABEL, refuse_plain_steps
 
 OFFSET_BIAS_STD = 2.0  # large, so that heads start out looking at different offsets
 CROSS_SHARPNESS = 0.2  # an answer drifts from its source's diagonal
@@ -208,6 +208,8 @@ class MaskDecForConditionalGeneration(MaskDecPreTrainedModel, MaskDecGenerationM
                 decoder_attention_mask, decoder_self_attention_mask = with_left_padding(
                     self.config.pad_token_id, decoder_input_ids, decoder_attention_mask, decoder_self_attention_mask
                 )
+        elif num_items_in_batch is not None:
+            refuse_plain_steps(self.config, decoder_input_ids)
         outputs = self.model(
             input_ids=input_ids,
             attention_mask=attention_mask,

@@ -1,13 +1,17 @@
 """What training measured is true of one set of weights, so it leaves the config when they change."""
 
+from copy import copy
 from hashlib import blake2b
 from typing import Any, Self
 
 import torch
 from transformers import PreTrainedModel
 
-LIMITS = ("trained_source_length", "trained_target_length", "trained_operands")
-RECORD = ("trained_weights", "trained_temperature", "max_symbols_per_letter", "domain", *LIMITS)
+from .input_checks import widen
+from .walking import longest_run
+
+LIMITS = ("domain", "trained_source_length", "trained_target_length", "trained_operands", "max_symbols_per_letter")
+RECORD = ("trained_weights", "trained_temperature", *LIMITS)
 PRECISIONS = (torch.float32, torch.bfloat16, torch.float16)  # rounded to one of these, they are still the same weights
 UNMEASURED_RUN = 32  # symbols for one letter
 
@@ -24,7 +28,19 @@ def checksums(model: torch.nn.Module) -> list[str]:
 
 
 class MeasuredModel(PreTrainedModel):
+    followed: Any = None  # a config whose limits take in all that `forward` has trained on
     _first_record: dict[str, Any] | None = None  # it comes back if its weights do
+
+    def follow(self, sources: list[list[int]], targets: list[list[int]]) -> None:
+        """Take note of unpadded training rows. A measured model's limits follow them once its weights have changed."""
+        if self.followed is None:
+            self.followed = self.config if self.config.trained_weights is None else copy(self.config)
+        config, domain = self.followed, self.followed.domain
+        widen(config, sources, map(len, targets))
+        if config.domain != domain:
+            config.trained_operands = None
+        if config.max_symbols_per_letter:
+            config.max_symbols_per_letter = max(config.max_symbols_per_letter, longest_run(config, targets))
 
     def train(self, mode: bool = True) -> Self:
         if not mode:  # tools call eval() once they have trained a model or loaded an adapter into it
@@ -45,6 +61,9 @@ class MeasuredModel(PreTrainedModel):
             config.update(self._first_record)
             return
         run = config.max_symbols_per_letter
-        config.update(dict.fromkeys(LIMITS) | {"max_symbols_per_letter": run and max(run, UNMEASURED_RUN)})
-        config.domain = config.domain and config.domain | {"other_weights": True}  # the task's form alone still holds
-        config.update({"trained_weights": checksums(self), "trained_temperature": None})
+        if self.followed is None:  # only the task's form is known to hold
+            limits = dict.fromkeys(LIMITS) | {"domain": config.domain and config.domain | {"other_weights": True}}
+        else:
+            limits = {name: getattr(self.followed, name) for name in LIMITS}
+        limits["max_symbols_per_letter"] = run and max(run, limits["max_symbols_per_letter"] or UNMEASURED_RUN)
+        config.update(limits | {"trained_weights": checksums(self), "trained_temperature": None})

@@ -25,7 +25,9 @@ REMOTE_TASK = "maskdec-remote"  # under the registered task's name, that task to
 
 
 class SelfContainedModel(MeasuredModel):
-    migrate: ClassVar[Callable[..., dict[str, Any]] | None] = None  # maskdec sets it: an old model has its own code
+    # Importing maskdec sets these two, which need code that stays at home. An old model carries its own release's code.
+    migrate: ClassVar[Callable[..., dict[str, Any]] | None] = None
+    write_working: ClassVar[Callable[..., list[list[int]]] | None] = None
 
     def __init__(self, config: MaskDecConfig) -> None:
         is_measured = config.trained_weights is not None and self.can_generate()

@@ -5,6 +5,7 @@ and `copies` the <unk>s among those.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import groupby
 from typing import Any, NamedTuple
 
 import torch
@@ -110,6 +111,13 @@ def with_steps(model: Any, labels: Tensor, input_ids: Tensor, attention_mask: Te
     for row, run_ends, count in zip(symbols.tolist(), ends.tolist(), letters[:, 0].tolist(), strict=True):
         rows.append(labels.new_tensor([*stepped(row, run_ends[:count], step), end]))
     return torch.nn.utils.rnn.pad_sequence(rows, batch_first=True, padding_value=-100)
+
+
+def longest_run(config: Any, targets: list[list[int]]) -> int:
+    """The most symbols that one letter writes."""
+    ends = config.vocabulary.index(STEP), config.eos_token_id
+    runs = (run for target in targets for is_end, run in groupby(target, ends.__contains__) if not is_end)
+    return max((len(list(run)) for run in runs), default=0)
 
 
 def stepped(symbols: list[int], run_ends: list[int], step: int) -> list[int]:

@@ -32,7 +32,7 @@ def task_record(config: MaskDecConfig) -> dict[str, Any] | None:
     return config.trained_task
 
 
-def recorded_task(config: MaskDecConfig) -> Task:
+def recorded_task(config: Any) -> Task:
     """The task that a model was trained on. No file is read and no code is imported for it."""
     record = task_record(config)
     if record is None:

@@ -1,7 +1,7 @@
 """Tasks that draw an example of a given length: the user's own function, and three short examples of one."""
 
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import accumulate, islice
@@ -13,6 +13,8 @@ from maskdec.data.pairs import Pair
 from maskdec.tasks.generated import PATIENCE, Example, GeneratedTask, as_example, different
 from maskdec.tasks.user_code import blaming, imported
 from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.input_checks import quoted
+from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 CHUNK_ROWS = 64  # each chunk of training rows has its own seed, so any row is a few draws away
 
@@ -125,8 +127,17 @@ class Parity(DrawnTask):
     """The answer is 1 if the count of 1s is odd. The working says after each bit whether it is so far."""
 
     name = "parity"
+    writes_working = True
 
     def draw(self, random: Random, length: int) -> tuple[str, str, list[str]]:
-        bits = random.choices((0, 1), k=length)
-        working = ["odd" if is_odd else "even" for is_odd in accumulate(bits, xor)]
-        return "".join(map(str, bits)), str(sum(bits) % 2), working
+        return _with_parity("".join(random.choices("01", k=length)))
+
+    def target_ids(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> list[list[int]]:
+        return super().target_ids([as_example(_with_parity(pair.source), self.name) for pair in pairs], tokenizer)
+
+
+def _with_parity(bits: str) -> tuple[str, str, list[str]]:
+    if bits.strip("01"):
+        raise MaskDecError(f"{quoted(bits)} is not a string of bits, so it has no working")
+    working = ["odd" if is_odd else "even" for is_odd in accumulate(map(int, bits), xor)]
+    return bits, str(bits.count("1") % 2), working

@@ -5,7 +5,7 @@ import re
 import unicodedata
 import warnings
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
@@ -16,7 +16,9 @@ from zlib import crc32
 
 from maskdec.data.pairs import FileFormat, Pair, split_names
 from maskdec.evaluation import count_unseen
-from maskdec.tasks.arithmetic.problems import OPERATIONS, parse_problem
+from maskdec.tasks import task_named
+from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
+from maskdec.tasks.arithmetic.problems import OPERATIONS, is_right, parse_problem
 from maskdec.tasks.task import Task
 from maskdec_io.domains import operand_domain, text_domain
 from maskdec_io.pairs import Reading, read_and_describe
@@ -46,6 +48,7 @@ class PairCorpus(FileFormat, Task):
     test: Any = None
     mix: Any = None
     corrections: bool | None = None
+    working: str | None = None
     validation_share: float = 0.1
     source_separator: str | None = None
     target_separator: str | None = None
@@ -56,6 +59,8 @@ class PairCorpus(FileFormat, Task):
         super().__post_init__()
         if self.train is None:
             raise MaskDecError("there are no pairs to train on: name them with --data.train FILE")
+        if self.working is not None and not task_named(self.working).writes_working:
+            raise MaskDecError(f"data.working names the task {self.working}, which has no working")
         if not 0 < self.validation_share < 1:
             raise MaskDecError(f"data.validation_share must be between 0 and 1, but is {self.validation_share}")
 
@@ -72,6 +77,24 @@ class PairCorpus(FileFormat, Task):
         """The pairs in `train`, before any are held out or mixed in."""
         return self._as_read["train"]
 
+    @cached_property
+    def problems(self) -> Task | None:
+        """The task that could have drawn the training pairs. A model of them is a model of that task."""
+        pairs = self._splits["train"]
+        if self.working is not None:
+            return task_named(self.working).covering(pairs)
+        if self._holds_sums and 2 * sum(map(is_right, pairs)) > len(pairs):  # the answers may follow another rule
+            return ArithmeticCorpus.covering(pairs)
+        return None
+
+    def record(self) -> dict[str, Any]:
+        return super().record() if self.problems is None else self.problems.record()
+
+    def target_ids(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> list[list[int]]:
+        if self.working and self.problems:
+            return self.problems.worked_ids(pairs, tokenizer)
+        return super().target_ids(pairs, tokenizer)
+
     def look_like_corrections(self) -> bool:
         return len(self.given) < FEWEST_TO_SPLIT if self.corrections is None else self.corrections
 
@@ -87,6 +110,8 @@ class PairCorpus(FileFormat, Task):
 
     def tokenizer(self, reverse: bool) -> MaskDecTokenizer:
         """With the symbols of the training pairs. Warns of what the held-out pairs have beyond them."""
+        if self.working and self.problems:
+            return self.problems.tokenizer(reverse)
         sources, targets = (sorted(self._inventory[side]) for side in (False, True))
         forms = [
             sum(unicodedata.is_normalized(form, p.target) for p in self._splits["train"]) for form in ("NFC", "NFD")
@@ -111,12 +136,17 @@ class PairCorpus(FileFormat, Task):
         domain = text_domain(symbols, longest, has_tags=self.feature_column is not None, has_words=splitter.framed)
         if self._holds_sums:
             domain = operand_domain({operator: [1, 1] for operator in OPERATIONS if operator in symbols})
-        return {
-            "domain": widened(domain, splitter.split_texts(pair.source for pair in self._splits["train"])),
+        facts = {
+            "domain": domain,
             "trained_source_length": longest,
             "trained_target_length": self._longest("train", target=True),
             "trained_columns": {f"{role}_column": column for role, column in self.chosen_columns().items()} or None,
         }
+        if self.problems is not None:
+            drawn = self.problems.model_facts()
+            facts |= drawn | {name: max(facts[name], drawn.get(name) or 0) for name in facts if name.endswith("length")}
+        sources = splitter.split_texts(pair.source for pair in self._splits["train"])
+        return facts | {"domain": widened(facts["domain"], sources)}
 
     def require_at_most(self, limit: int) -> None:
         for split, pairs in self._splits.items():
@@ -140,7 +170,7 @@ class PairCorpus(FileFormat, Task):
     @cached_property
     def _splits(self) -> dict[str, list[Pair]]:
         splits = self._as_read | {"mix": self._old_pairs()}
-        if self._holds_sums:
+        if self._holds_sums or self.working:
             clean = MaskDecTokenizer().clean
             splits = {name: [Pair(*map(clean, pair)) for pair in pairs] for name, pairs in splits.items()}
         old = splits.pop("mix")
@@ -157,14 +187,6 @@ class PairCorpus(FileFormat, Task):
         if old := self._not_among(old, splits["train"] + splits["validation"]):
             repeats = math.ceil(len(old) / (OLD_ROWS_FOR_A_NEW_ONE * len(splits["train"])))
             splits["train"] = splits["train"] * repeats + old
-        trained = set(self._source_keys(splits["train"]))
-        for split in "validation", "test":
-            keys = self._source_keys(splits[split])
-            if shared := [pair.source for pair, key in zip(splits[split], keys, strict=True) if key in trained]:
-                _warn(
-                    f"{len(shared):,} of {len(keys):,} {split} sources are in the training data too, such as "
-                    f"{quoted(shared[0])}, so the {split} score will flatter the model"
-                )
         return splits
 
     def _old_pairs(self) -> list[Pair]:

@@ -12,6 +12,7 @@ from maskdec.tasks.cases import Cases
 from maskdec.tasks.legend import Legend
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.input_checks import quoted
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 
@@ -24,6 +25,7 @@ class Task(ABC):
 
     name: ClassVar[str]
     private: ClassVar[tuple[str, ...]] = ()  # the fields that hold a path, code or data, which no model records
+    writes_working: ClassVar[bool] = False  # and can work it out from a source, so that plain pairs can train it
     legend: ClassVar[Legend] = Legend()  # how the report and the playground explain the working
 
     seed: int = 0
@@ -61,6 +63,16 @@ class Task(ABC):
         """
         return tokenizer.encode_texts([pair.target for pair in pairs], target=True)
 
+    def worked_ids(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> list[list[int]]:
+        """`target_ids` for the user's pairs, each of which must have the answer that its working ends in."""
+        rows, wanted = self.target_ids(pairs, tokenizer), Task.target_ids(self, pairs, tokenizer)
+        for pair, row, answer in zip(pairs, rows, wanted, strict=True):
+            if (found := tokenizer.decode_answer(row)) != tokenizer.decode_answer(answer):
+                raise MaskDecError(
+                    f"the working of {quoted(pair.source)} ends in {quoted(found)}, not in {quoted(pair.target)}"
+                )
+        return rows
+
     def training_inputs(self, model: Any, input_ids: Tensor, labels: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The source, the decoder's input and the labels of a training pass. A task may add noise from torch's seed."""
         return input_ids, model.prepare_decoder_input_ids_from_labels(labels), labels
@@ -94,6 +106,11 @@ class Task(ABC):
         """What a model's config keeps as `trained_task`."""
         public = (one.name for one in fields(self) if one.name not in self.private)
         return {"name": self.name, "settings": {name: getattr(self, name) for name in public}}
+
+    @classmethod
+    def covering(cls, pairs: Sequence[Pair]) -> Self:
+        """The task with settings under which it could have drawn the user's pairs."""
+        return cls()
 
     @classmethod
     def from_record(cls, settings: dict[str, Any]) -> Self:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, fields
 from typing import Any, Self
 
 from maskdec.loading import load_model
-from maskdec.tasks import Task, all_tasks, task_named, task_record
+from maskdec.tasks import Task, all_tasks, task_named
 from maskdec.tasks.pairs import PairCorpus
 from maskdec.training.sizing import AUTO
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
@@ -42,6 +42,8 @@ class SavedModel:
             if asked is not trained and "task" not in overridden:  # its targets have another form
                 values = self._as_task(trained, values, overridden) | self.architecture(settings, overridden)
             values = self._spelling(task_named(values["task"])) | values
+        elif asked is PairCorpus and trained.writes_working:
+            values = {"data.working": trained.name} | values
 
         sizes = _without({f"model.{name}": getattr(self.config, name) for name in SIZES}, overridden)
         if replaced := [f"{key} {size}" for key, size in sizes.items() if values.get(key, AUTO) not in (AUTO, size)]:
@@ -55,10 +57,10 @@ class SavedModel:
         return _without(model | {"tokenizer.reverse": self.tokenizer.reverse}, overridden)
 
     def _task(self) -> type[Task]:
-        return all_tasks().get((task_record(self.config) or {}).get("name", ""), PairCorpus)
+        return all_tasks().get((self.config.trained_task or {}).get("name", ""), PairCorpus)
 
     def _spelling(self, task: Any) -> Values:
-        recorded = (task_record(self.config) or {}).get("settings", {})
+        recorded = (self.config.trained_task or {}).get("settings", {})
         found = {name: getattr(self.tokenizer, name, recorded.get(name)) for name in task.spelling}
         if found["feature_separator"] is None:  # it reads no tags
             del found["feature_separator"]

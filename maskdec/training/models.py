@@ -37,12 +37,12 @@ def new_model(recipe: Recipe, saved: ModelAndTokenizer | None = None) -> ModelAn
     task.require_at_most(recipe.model.max_source_length)
     tokenizer, facts = task.tokenizer(recipe.tokenizer.reverse), task.model_facts()
     if saved:
+        if task.must_learn() and saved[1].working and not tokenizer.working:
+            raise MaskDecError("the model in training.start_from writes working, which these corrections lack")
         tokenizer = grown_tokenizer(saved[1], tokenizer, keep_settings=bool(task.must_learn()))
         facts = grown_facts(saved[0].config, facts)
         corrected = tokenizer.split_texts(pair.source for pair in task.must_learn())
         facts["domain"] = grown_domain(saved[0].config.domain, facts.get("domain"), list(corrected))
-        if task.must_learn():  # corrections change little, and may have no validation pairs to calibrate on
-            facts["trained_temperature"] = saved[0].config.trained_temperature
     vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
     facts |= {"vocab_size": len(vocabulary), "vocabulary": vocabulary, "trained_task": task.record()}
     facts["trained_tokenizer"] = {name: getattr(tokenizer, name) for name in sorted(SPELLING_SETTINGS)}

@@ -145,6 +145,11 @@ def _for_corrections(values: dict[str, Any], overrides: Mapping[str, Any], saved
     pairs: Any = _built({key: value for key, value in values.items() if key not in SIZED_FIELDS}).data
     if not pairs.look_like_corrections():
         return {"data.corrections": False}
+    if pairs.mix is None and pairs.corrections is None:
+        raise MaskDecError(
+            f"{len(pairs.given)} pairs alone would make the model in training.start_from forget the rest: add the "
+            "pairs that it was trained on with --data.mix FILE, or pass --data.corrections false to let it forget"
+        )
     schedule = schedule_for_corrections(len(pairs.given))
     schedule = {key: value for key, value in schedule.items() if key not in overrides}
     if "training.steps" in overrides and "training.evaluate_every" in schedule:

@@ -37,6 +37,8 @@ def recipe_values(recipe: str | PathLike[str], overrides: Mapping[str, Any]) -> 
             overrides["task"] = task
     if overrides.get("task", values.get("task")) != values.get("task"):  # the data section was for another task
         values = {key: value for key, value in values.items() if not key.startswith("data.")}
+        if overrides["task"] == "pairs" and "task" in values and task_named(values["task"]).writes_working:
+            values["data.working"] = values["task"]  # the recipe's masks count on it
     if "data.train" in overrides:
         values.pop("data.corrections", None)  # which was said of other pairs
     for key, value in overrides.items():

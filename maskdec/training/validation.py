@@ -31,7 +31,10 @@ def score_examples(
         inputs = examples[rows].model_inputs(processes.device)
         if walks := model.config.max_symbols_per_letter:
             inputs["labels"] = with_steps(model, **inputs)
-        logits, labels = model(**inputs, use_cache=False).logits, inputs["labels"]
+        labels = inputs["labels"]
+        steps = model.prepare_decoder_input_ids_from_labels(labels)
+        given = {"labels": labels} if walks else {}  # then it rules no token out, and so has a finite loss
+        logits = model(inputs["input_ids"], decoder_input_ids=steps, **given, use_cache=False).logits
         losses = cross_entropy(logits.transpose(1, 2), labels, ignore_index=IGNORED, reduction="none")
         exact = ((logits.argmax(-1) == labels) | (labels == IGNORED)).all(-1)
         if walks:

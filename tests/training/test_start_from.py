@@ -5,6 +5,7 @@ from random import Random
 
 import pytest
 import torch
+from support import STORED
 from training.runs import TINY
 
 from maskdec import MaskDecError, MaskDecWarning
@@ -43,11 +44,12 @@ def old(tmp_path_factory):
 
 
 def correcting(old, recipe="pairs", **more):
-    return load_recipe(recipe, {"data.train": old / "fixes.tsv", "training.start_from": old / "model"} | more)
+    data = {"data.train": old / "fixes.tsv", "data.mix": old / "old.tsv"}
+    return load_recipe(recipe, data | {"training.start_from": old / "model"} | more)
 
 
 def test_twenty_corrections_are_all_learned_and_the_vocabulary_only_grows(old, tmp_path):
-    recipe = correcting(old, **{"data.mix": old / "old.tsv", "training.consistency": 0, "training.precision": "fp32"})
+    recipe = correcting(old, **{"training.consistency": 0, "training.precision": "fp32"})
     with warnings.catch_warnings(action="error", category=MaskDecWarning):
         train(recipe, tmp_path)
     (_, before), (model, after) = load_model(old / "model"), load_model(tmp_path)
@@ -58,7 +60,7 @@ def test_twenty_corrections_are_all_learned_and_the_vocabulary_only_grows(old, t
 
 
 def test_a_correction_takes_the_place_of_its_old_answers_and_is_never_held_out(old):
-    task = correcting(old, **{"data.mix": old / "old.tsv"}).data
+    task = correcting(old).data
     rows, corrected = task.training_rows(0, task.train_size), {pair.source for pair in task.given}
     assert {pair for pair in rows if pair.source in corrected} == set(task.given)
     assert sum(pair.source in corrected for pair in rows) >= len(rows) / 10
@@ -66,9 +68,33 @@ def test_a_correction_takes_the_place_of_its_old_answers_and_is_never_held_out(o
     assert task.held_out("validation") == [pair for pair in before if pair.source not in corrected]
 
 
+def test_corrections_are_refused_until_the_old_pairs_are_given(old):
+    with pytest.raises(MaskDecError, match=r"20 pairs alone would .* forget the rest: .*--data.mix FILE"):
+        correcting(old, **{"data.mix": None})
+
+
+def test_a_model_of_words_goes_on_folding_case_after_pairs_in_capitals(tmp_path):
+    saved = load_model(STORED / "words")
+    words = ["".join(letters) for letters in product("bdlmpst", "aeiou", "bdlmpst", "ae")][:250]
+    data = write(tmp_path / "capitals.tsv", [(word.upper(), " ".join(word)) for word in words])
+    recipe = load_recipe("words", {"data.train": data, "training.start_from": STORED / "words"})
+    model, tokenizer = new_model(recipe, saved)
+    assert not recipe.data.corrections
+    assert tokenizer("BAT") == tokenizer("bat") == saved[1]("bat")
+    assert model.config.domain["symbols"] == saved[0].config.domain["symbols"]
+
+
+def test_corrections_to_a_model_with_working_get_its_working(tmp_path):
+    data = {"data.train": write(tmp_path / "new.tsv", [("5-3", "2")]), "data.corrections": True}
+    recipe = load_recipe("pairs", data | {"training.start_from": STORED / "long-subtraction"})
+    _, tokenizer = new_model(recipe, load_model(STORED / "long-subtraction"))
+    (row,) = recipe.data.target_ids(recipe.data.given, tokenizer)
+    assert tokenizer.convert_ids_to_tokens(row) == ["<gt>", "<a-b>", "2", "<eos>"]
+
+
 def test_corrections_alone_keep_every_symbol_and_name_what_was_not_learned(old, tmp_path):
     with pytest.warns(MaskDecWarning) as caught:
-        train(correcting(old, **{"training.steps": 1}), tmp_path)
+        train(correcting(old, **{"training.steps": 1, "data.mix": None, "data.corrections": True}), tmp_path)
     messages = " ".join(str(warning.message) for warning in caught)
     assert "--data.mix" in messages
     assert "20 of the 20 corrections" in messages

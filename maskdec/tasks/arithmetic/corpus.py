@@ -1,12 +1,12 @@
 """A seeded corpus of arithmetic problems whose training, validation and test splits never meet."""
 
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import count, islice
 from random import Random
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 from zlib import crc32
 
 from maskdec.data.pairs import Pair, read_pairs
@@ -76,6 +76,17 @@ class ArithmeticCorpus(Task):
                 raise MaskDecError(f"{name} must be at least {minimum}, but is {value}")
         if self.max_digits < self.min_digits:
             raise MaskDecError(f"max_digits ({self.max_digits}) must be at least min_digits ({self.min_digits})")
+
+    @classmethod
+    def covering(cls, pairs: Sequence[Pair]) -> Self:
+        problems = [problem for source, _ in pairs if (problem := parse_problem(source))]
+        lengths = [(one.operator, len(operand)) for one in problems for operand in (one.left, one.right)]
+        return cls(
+            operators="".join(sorted({operator for operator, _ in lengths})),
+            min_digits=min(length for _, length in lengths),
+            max_digits=max(length for _, length in lengths),
+            max_factor_digits=max((length for operator, length in lengths if operator == "*"), default=None),
+        )
 
     @property
     def operands(self) -> dict[str, list[int]]:

@@ -38,6 +38,13 @@ def parse_problem(text: str) -> Problem | None:
     return Problem(match[1].lstrip("0") or "0", match[2], match[3].lstrip("0") or "0") if match else None
 
 
+def is_right(pair: tuple[str, str]) -> bool:
+    problem = parse_problem(pair[0])
+    if problem is None:
+        return False
+    return pair[1] == digits(OPERATIONS[problem.operator](int(Decimal(problem.left)), int(Decimal(problem.right))))
+
+
 def digits(number: int) -> str:
     return str(number if number.bit_length() < 2000 else Decimal(number))  # str() has a limit on an int's digits
 

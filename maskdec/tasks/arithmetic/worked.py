@@ -3,16 +3,18 @@
 from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import ClassVar, Self
 
 from maskdec.data.pairs import Pair
 from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.input_checks import quoted
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 
 @dataclass(frozen=True, kw_only=True)
 class WorkedArithmetic(ArithmeticCorpus):
+    writes_working = True
     marks: ClassVar[tuple[str, ...]]  # the tokens of the working, which decoding drops
 
     def __post_init__(self) -> None:
@@ -31,5 +33,17 @@ class WorkedArithmetic(ArithmeticCorpus):
 
     def target_ids(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> list[list[int]]:
         ids, end = tokenizer.get_vocab(), tokenizer.eos_token_id
-        workings = (self.working(*pair.source.split(self.operators[0])) for pair in pairs)
-        return [[*(ids[token] for token in working), end] for working in workings]
+        return [[*(ids[token] for token in self.working(*self._operands(pair.source))), end] for pair in pairs]
+
+    @classmethod
+    def covering(cls, pairs: Sequence[Pair]) -> Self:
+        for pair in pairs:
+            cls._operands(pair.source)
+        return super().covering(pairs)
+
+    @classmethod
+    def _operands(cls, source: str) -> tuple[str, str]:
+        a, _, b = source.partition(cls.operators)
+        if not (source.isascii() and a.isdigit() and b.isdigit()):
+            raise MaskDecError(f"{quoted(source)} is not of the form a{cls.operators}b, so it has no working")
+        return a, b

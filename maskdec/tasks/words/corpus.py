@@ -33,7 +33,8 @@ class Words(PairCorpus):
     private = (*PairCorpus.private, "source_symbols")
     spelling = (*PairCorpus.spelling, "source_symbols")
 
-    source_symbols: list[str] | None = None  # a saved model's: corrections in another case are read in its case
+    source_symbols: list[str] | None = None  # a saved model's: pairs in another case are read in its case
+    problems = None  # whatever the pairs hold, the model walks
 
     def tokenizer(self, reverse: bool) -> MaskDecTokenizer:
         if reverse:
@@ -112,5 +113,5 @@ class Words(PairCorpus):
         return list(zip(sources, targets, strict=True))
 
     def _tokenizer(self, **settings: Any) -> MaskDecTokenizer:
-        known = {"source_symbols": self.source_symbols if self.corrections else None}
+        known = {"source_symbols": self.source_symbols}
         return super()._tokenizer(working=[STEP], framed=True, fold_case=True, **known | settings)
