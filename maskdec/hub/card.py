@@ -11,18 +11,24 @@ from pathlib import Path
 from typing import Any
 
 import yaml
-from huggingface_hub import EvalResult, ModelCardData
+from huggingface_hub import CardData, EvalResult, ModelCardData
+from huggingface_hub.repocard import RepoCard
 from jinja2 import Environment, StrictUndefined
 
 from maskdec.evaluation import percent
+from maskdec_io import migrations
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
-from modeling_maskdec.errors import MaskDecWarning
+from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
 from modeling_maskdec.pipeline_maskdec import answer_texts
+from modeling_maskdec.record import checksum
 from modeling_maskdec.spelling import TAGS_START, Spelling
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
+RESULTS_FORMAT_VERSION = 2  # of metrics.json
+START, END = "<!-- maskdec: start -->", "<!-- maskdec: end -->"  # all else in a card is the user's
 TASK = "text2text-generation"
+OUR_DATASET = "held-out"
 METRICS = {
     "exact_match": "Exact match",
     "symbol_error_rate": "Symbol error rate",
@@ -30,7 +36,7 @@ METRICS = {
 }
 # Any other text in a recipe may be a path on the trainer's machine. The model section is in config.json anyway.
 PUBLIC_TEXT_FIELDS = {
-    *("task", "model", "operators", "symbols"),
+    *("task", "model", "operators", "symbols", "working"),
     *("source_separator", "target_separator", "feature_separator", "normalization"),
     *("source_column", "target_column", "feature_column", "delimiter", "encoding", "format"),
     *("optimizer", "schedule", "precision", "keep"),
@@ -41,8 +47,10 @@ Scores = dict[str, dict[str, float]]  # by split
 
 
 def describe_model(folder: Path, model: MaskDecForConditionalGeneration, tokenizer: MaskDecTokenizer) -> dict[str, Any]:
-    """What the card says. A folder that `maskdec train` did not write has no scores and no recipe."""
-    symbols, tags = _source_symbols(tokenizer)
+    """What the card says. The scores and the recipe are those of the run that made these very weights, or none."""
+    model.check_record()
+    scores = _read(folder / "metrics.json", lambda content: _scores(content, folder, checksum(model)))
+    symbols, tags = _source_symbols(model.config, tokenizer)
     is_numeric = tokenizer.arithmetic or model.config.trained_operands
     example = _problem(model.config, symbols) if is_numeric else _word(model.config, tokenizer, symbols, tags)
     return {
@@ -53,26 +61,53 @@ def describe_model(folder: Path, model: MaskDecForConditionalGeneration, tokeniz
         "tags": tags,
         "example": example,
         "answer": answer_texts(model, tokenizer, [example])[0],
-        "scores": _read(folder / "metrics.json", _scores) or {},
-        "recipe": _read(folder / "recipe.yaml", _public_recipe),
+        "scores": scores or {},
+        "recipe": None if scores is None else _read(folder / "recipe.yaml", _public_recipe),
     }
 
 
-def render_card(repo_id: str, facts: dict[str, Any]) -> str:
+def render_card(repo_id: str, facts: dict[str, Any], existing: str | None = None, license: str | None = None) -> str:
+    """Of an `existing` card, only our own part changes: the text between the marks, and our entries in the metadata."""
     name = repo_id.rpartition("/")[2]
-    metadata = ModelCardData(
-        library_name="transformers", tags=["maskdec", TASK], model_name=name, eval_results=_results(facts["scores"])
-    )
+    try:
+        card = RepoCard(existing or f"---\n{{}}\n---\n# {_literal(name)}\n")
+        metadata = _metadata(card.data.to_dict(), name, facts["scores"]) | ({"license": license} if license else {})
+    except (ValueError, KeyError, TypeError, yaml.YAMLError) as error:
+        raise MaskDecError(f"the metadata in the repository's README.md is not valid ({error!r:.200})") from error
+    text = card.text if START in card.text else migrations.card(card.text, START + END)
+    before, _, rest = text.partition(START)
+    parts = before, START, _filled_template(facts, repo_id), END, rest.rpartition(END)[2]
+    text = "\n\n".join(filter(None, (part.strip("\r\n") for part in parts)))
+    return f"---\n{CardData(**metadata).to_yaml()}\n---\n\n{text}\n"
+
+
+def _metadata(given: dict[str, Any], name: str, scores: Scores) -> dict[str, Any]:
+    ours = ModelCardData(model_name=name, eval_results=_results(scores)).to_dict().get("model-index", [])
+    theirs = [
+        entry | {"results": results}
+        for entry in given.pop("model-index", [])
+        if (results := [one for one in entry["results"] if one["dataset"]["type"] != OUR_DATASET])
+    ]
+    # The Hub reads one entry.
+    results = [result for entry in (*theirs, *ours) for result in entry["results"]]
+    index = {"model-index": [[*theirs, *ours][0] | {"results": results}]} if results else {}
+    tags = given.get("tags") or []
+    tags = [*dict.fromkeys([*([tags] if isinstance(tags, str) else tags), "maskdec", TASK])]
+    return given | {"library_name": "transformers", "tags": tags} | index
+
+
+def _filled_template(facts: dict[str, Any], repo_id: str) -> str:
     environment = Environment(undefined=StrictUndefined, trim_blocks=True, keep_trailing_newline=True)
     environment.filters |= {"literal": _literal, "fenced": _fenced, "python": repr, "percent": percent}
     environment.filters["json"] = partial(json.dumps, ensure_ascii=False)
     template = environment.from_string(files("maskdec.hub").joinpath("card.md.jinja").read_text(encoding="utf-8"))
-    return template.render(facts, metadata=metadata.to_yaml(), repo_id=repo_id, name=name)
+    return template.render(facts, repo_id=repo_id)
 
 
-def _source_symbols(tokenizer: MaskDecTokenizer) -> tuple[list[str], list[str]]:
+def _source_symbols(config: MaskDecConfig, tokenizer: MaskDecTokenizer) -> tuple[list[str], list[str]]:
     """The symbols and the tags that an input may have, as users write them."""
-    tokens = tokenizer.source_symbols or tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
+    tokens = (config.domain or {}).get("symbols") or tokenizer.source_symbols
+    tokens = tokens or tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
     tokens = [token for token in tokens if token not in tokenizer.all_special_tokens]
     spelling = Spelling(tokenizer.source_separator, tokenizer.feature_separator)
     return (
@@ -111,14 +146,19 @@ def _read(file: Path, parse: Callable[[bytes], Any]) -> Any:
         return None
 
 
-def _scores(content: bytes) -> Scores:
+def _scores(content: bytes, folder: Path, weights: str) -> Scores | None:
+    """Those that are held out. None if the run made other weights."""
     metrics = json.loads(content)
-    if metrics["format_version"] != 1:
+    if metrics["format_version"] > RESULTS_FORMAT_VERSION:
         raise ValueError("a later format")
+    if metrics["format_version"] < RESULTS_FORMAT_VERSION:
+        metrics = migrations.results(metrics, folder, weights)
+    if metrics["weights"] != weights:
+        return None
     return {
         split: {"examples": int(scores["examples"])} | {name: float(scores[name]) for name in METRICS if name in scores}
         for split in ("validation", "test")
-        if (scores := metrics.get(split))
+        if split in metrics["held_out"] and (scores := metrics.get(split))
     }
 
 
@@ -126,7 +166,7 @@ def _results(scores: Scores) -> list[EvalResult] | None:
     results = [
         EvalResult(
             task_type=TASK,
-            dataset_type="held-out",
+            dataset_type=OUR_DATASET,
             dataset_name="Held-out examples of the training run",
             dataset_split=split,
             metric_type=metric,

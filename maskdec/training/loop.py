@@ -16,9 +16,12 @@ from typing import Any, NoReturn
 import torch
 from tqdm import tqdm
 
+from maskdec.data.pairs import Pair
 from maskdec.evaluation import evaluate, group_by_source
+from maskdec.hub.card import RESULTS_FORMAT_VERSION
 from maskdec.loading import load_model
 from maskdec.threads import sharing_cores
+from maskdec.training.ancestry import Ancestry
 from maskdec.training.batches import Examples, training_batches
 from maskdec.training.calibration import calibrate, has_both_kinds
 from maskdec.training.checkpoints import Progress, TrainingState, read_checkpoint
@@ -34,8 +37,7 @@ from maskdec.training.validation import validate
 from maskdec_io import migrations
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import quoted
-
-RESULTS_FORMAT_VERSION = 1
+from modeling_maskdec.record import checksum
 
 
 def train(
@@ -79,12 +81,15 @@ class Run:
         self.batches = training_batches(
             recipe.data, self.tokenizer, self.settings.batch_size, recipe.seed, self.settings.sorted_batches
         )
-        self.validation_examples = Examples.encode(recipe.data.held_out("validation"), self.tokenizer, recipe.data)
-        self.validation_groups = group_by_source(self.tokenizer, recipe.data.held_out("validation"))
+        ancestry = processes.on_main(lambda: Ancestry.of(self.settings.start_from))
+        self.ancestry = ancestry.and_then(recipe.data, self.tokenizer)
+        self.held_out: list[str] = []  # the splits that neither this run nor an earlier one trained on
+        self.validation_pairs, self.test_pairs = self._to_score("validation"), self._to_score("test")
+        self.validation_examples = Examples.encode(self.validation_pairs, self.tokenizer, recipe.data)
+        self.validation_groups = group_by_source(self.tokenizer, self.validation_pairs)
         for split, examples in ("training", self.batches.examples), ("validation", self.validation_examples):
             require_rows_to_fit(examples, split, self.tokenizer, self.settings.max_tokens)
         processes.on_main(lambda: check_masks(self.model, self.tokenizer, self.batches.examples, recipe.data))
-        self.test_pairs = recipe.data.held_out("test")
         self.log = MetricsLog(folder)
         self.progress = Progress(data_checksum=recipe.data.checksum())
         self.best_weights: dict[str, torch.Tensor] = {}
@@ -143,11 +148,12 @@ class Run:
 
         def on_main() -> dict[str, Any]:
             self.model.load_state_dict(self.best_weights)
-            calibration = None
+            weights, calibration = checksum(self.model), None
             with dispensable("calibrate the scores"):
                 calibration = self._calibrate()
             with self.folder.staging("the model") as staged:
                 save_model(self.model, self.tokenizer, staged)
+                self.ancestry.write(staged, weights)
                 self.folder.publish(staged)
             with dispensable("plot the learning curves"), self.folder.staging("the plot") as staged:
                 plot_learning_curves(self.folder.log_file, self.progress.best_step, staged / self.folder.plot_file.name)
@@ -161,6 +167,8 @@ class Run:
                     test = evaluate(self.model.eval(), self.tokenizer, self.test_pairs).summary()
             results = {
                 "format_version": RESULTS_FORMAT_VERSION,
+                "weights": weights,
+                "held_out": self.held_out,
                 "best_step": self.progress.best_step,
                 "steps": self.progress.step,
                 "seconds": self._seconds(),
@@ -185,6 +193,20 @@ class Run:
             return load_model(self.folder.latest_checkpoint() or self.folder.path)
         return load_model(self.settings.start_from)
 
+    def _to_score(self, split: str) -> list[Pair]:
+        """The split's pairs, less those that were trained on. If that leaves none, the score is not held out."""
+        task = self.recipe.data
+        pairs = task.held_out(split)
+        unseen = self.ancestry.unseen(pairs, self.tokenizer)
+        if unseen and self.ancestry.can_tell(task):
+            self.held_out.append(split)
+        elif pairs:
+            why = "training.start_from may have trained on some" if unseen else "training has had all"
+            self._say(f"The {split} score is not held out, since {why} of its pairs. A model card leaves it out.")
+        if 0 < len(unseen) < len(pairs):
+            self._say(f"The {split} score leaves out {len(pairs) - len(unseen):,} pairs that training has had.")
+        return unseen or pairs
+
     def _check_corrections(self) -> None:
         outcomes = evaluate(self.model.eval(), self.tokenizer, self.recipe.data.must_learn()).outcomes
         if wrong := [outcome.source for outcome in outcomes if not outcome.correct]:
@@ -195,9 +217,11 @@ class Run:
 
     def _calibrate(self) -> dict[str, float] | None:
         scores = self.progress.best_validation
-        if not scores or not has_both_kinds(scores["exact_match"] * scores["examples"], int(scores["examples"])):
+        if not scores or "validation" not in self.held_out:  # a model is surer of what it has trained on
             return None
-        return calibrate(self.model.eval(), self.tokenizer, self.recipe.data.held_out("validation"))
+        if not has_both_kinds(scores["exact_match"] * scores["examples"], int(scores["examples"])):
+            return None
+        return calibrate(self.model.eval(), self.tokenizer, self.validation_pairs)
 
     def _record(self, gradient_norm: float) -> dict[str, float]:
         """Validate and log, if it is time to. Returns what was logged."""

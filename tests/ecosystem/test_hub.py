@@ -17,13 +17,16 @@ from support import tiny_model
 
 import modeling_maskdec
 from maskdec import MaskDecError, MaskDecTokenizer
+from maskdec.loading import load_model
 from maskdec.training.recipe import load_recipe, to_yaml
 from maskdec_cli import main
+from modeling_maskdec.record import checksum
 
 CODE = {file.name: file.read_bytes() for file in Path(modeling_maskdec.__file__).parent.glob("[a-z]*.py")}
 MODEL_FILES = {"config.json", "generation_config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"}
 METRICS = {
-    "format_version": 1,
+    "format_version": 2,
+    "held_out": ["validation", "test"],
     "validation": {"examples": 1000, "exact_match": 1.0, "loss": 0.001},
     "test": {"examples": 100_000, "exact_match": 0.99999, "symbol_error_rate": 0.0025},
 }
@@ -39,7 +42,7 @@ RECIPE = {
 def run(adder_folder, tmp_path):
     """A run's folder, with all that must stay at home."""
     folder = shutil.copytree(adder_folder, tmp_path / "secret-run")
-    (folder / "metrics.json").write_text(json.dumps(METRICS))
+    (folder / "metrics.json").write_text(json.dumps(METRICS | {"weights": checksum(load_model(folder)[0])}))
     (folder / "recipe.yaml").write_text(yaml.safe_dump(RECIPE))
     (folder / "checkpoints/step-5").mkdir(parents=True)
     for name in "checkpoints/step-5/optimizer.safetensors", "optimizer.pt", "train.tsv", "notes.py", ".env":
@@ -206,6 +209,8 @@ def test_users_text_stays_text_in_the_card(hub, tmp_path):
     tokenizer.save_pretrained(tmp_path)
     tiny_model(vocab_size=len(tokenizer), trained_operands={awkward: [1, 2]}).save_pretrained(tmp_path)
     (tmp_path / "recipe.yaml").write_text(yaml.safe_dump({"data": {"operators": awkward}}))
+    weights = checksum(load_model(tmp_path)[0])
+    (tmp_path / "metrics.json").write_text(json.dumps(METRICS | {"weights": weights, "held_out": []}))
     assert push(tmp_path, "me/_adder_") == 0
 
     card = card_of(hub, "me/_adder_")
@@ -227,7 +232,7 @@ def test_the_card_of_a_folder_from_elsewhere(hub, tmp_path, stranger, capsys):
         (tmp_path / name).write_text("[1, 2]")
     assert push(tmp_path, "me/adder") == 0
     warned = capsys.readouterr().err
-    assert all(name in warned for name in ("metrics.json", "recipe.yaml", "README.md"))
+    assert all(name in warned for name in ("metrics.json", "README.md"))
     card = card_of(hub)
     assert card.data.eval_results is None and "was not recorded" in card.text
     snippet = code_blocks(card)["python"]

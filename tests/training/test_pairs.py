@@ -14,6 +14,7 @@ from transformers import pipeline
 from maskdec import MaskDecError, MaskDecWarning
 from maskdec.tasks.pairs import PairCorpus
 from maskdec.training import load_recipe, train
+from maskdec.training.ancestry import Ancestry
 from maskdec.training.batches import Examples
 from maskdec.training.learner import Learner
 from maskdec.training.models import new_model
@@ -73,10 +74,12 @@ def test_the_pipeline_reads_tags_and_either_unicode_form(speaker):
     assert [answer["generated_text"] for answer in answers] == ["kʰ e t", "kʰ e t z", "kʰ e t z"]
 
 
-@pytest.mark.parametrize(("text", "cause"), [("kax\tN;SG", "no source had in training: 'x'"), ("kat", "no tags")])
-def test_a_doubtful_word_gets_an_answer_and_a_warning(speaker, text, cause):
-    with pytest.warns(MaskDecWarning, match=cause):
-        assert pipeline("maskdec", model=str(speaker / "run"))(text)[0]["generated_text"]
+def test_a_word_with_a_new_letter_gets_a_guess_and_one_without_tags_is_refused(speaker):
+    speak = pipeline("maskdec", model=str(speaker / "run"))
+    with pytest.warns(MaskDecWarning, match="no source had in training: 'x'"):
+        assert speak("kax\tN;SG")[0]["generated_text"]
+    with pytest.raises(MaskDecError, match="has no tags"):
+        speak("kat")
 
 
 def test_evaluate_counts_confusions_by_phone_and_names_unseen_ones(speaker, tmp_path, capsys):
@@ -118,15 +121,15 @@ def test_a_split_is_seeded_and_keeps_a_word_on_one_side(tmp_path):
     )
 
 
-def test_overlap_and_unseen_symbols_are_reported(tmp_path):
+def test_a_source_that_was_trained_on_is_not_held_out_and_unseen_symbols_are_reported(tmp_path):
     corpus = PairCorpus(
         train=write(tmp_path / "train.tsv", [("thé", "a"), ("ab", "b")]),
         validation=write(tmp_path / "dev.tsv", [("the\u0301", "a"), ("bq", "b")]),
     )
     with pytest.warns(MaskDecWarning) as caught:
-        corpus.tokenizer(reverse=False)
-    overlap, unseen = (str(warning.message) for warning in caught)
-    assert overlap.startswith("1 of 2 validation sources are in the training data too")
+        tokenizer = corpus.tokenizer(reverse=False)
+    (unseen,) = (str(warning.message) for warning in caught)
+    assert Ancestry().and_then(corpus, tokenizer).unseen(corpus.held_out("validation"), tokenizer) == [("bq", "b")]
     assert unseen.startswith("validation sources have symbols that training lacks (1): 'q'")
 
 
