@@ -18,6 +18,7 @@ setup(
     install_requires=[
         "torch>=2.6",
         "transformers>=5.17,<6",
+        "aalpy>=2",
         "accelerate>=1.16",
         "datasets",
         "filelock",

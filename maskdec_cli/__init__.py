@@ -12,12 +12,13 @@ from collections.abc import Sequence
 from maskdec_cli.console import exit_status, plain_output
 
 COMMANDS = {
+    "find-masks": "find the masks that short pairs need, and write a recipe",
     "train": "train a model from a recipe",
     "predict": "answer inputs, one a line",
     "evaluate": "score a model on pairs with known answers",
     "lengths": "score models against the length of their input",
     "data": "show the pairs of a file as they were read",
-    "prove": "check a model of +, - or * at every length",
+    "prove": "run every context that a model's masks let a step see",
     "explain": "write a page that shows the masks and attention behind one answer",
     "audit": "test a model for mask leaks",
     "lesson": "break a mask, train with it, and watch what goes wrong",
@@ -36,10 +37,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(
         prog="maskdec",
         usage="maskdec COMMAND [ARGUMENTS]",
-        description="commands:\n" + "\n".join(f"  {name:10}{summary}" for name, summary in COMMANDS.items()),
+        description="commands:\n" + "\n".join(f"  {name:12}{summary}" for name, summary in COMMANDS.items()),
         epilog="`maskdec COMMAND --help` describes a command.",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("command", choices=COMMANDS, metavar="COMMAND", help="one of the above")
     command = parser.parse_args(argv[:1]).command
-    return exit_status(lambda: importlib.import_module(f"maskdec_cli.{command}").main(argv[1:]))
+    return exit_status(lambda: importlib.import_module(f"maskdec_cli.{command.replace('-', '_')}").main(argv[1:]))

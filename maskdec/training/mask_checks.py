@@ -1,9 +1,4 @@
-"""Finds out before training whether the masks hide something that the answers depend on.
-
-Each token gets a number that stands for all that can reach it: first its id and its position encoding, and after each
-attention also the numbers and offsets of the keys that it sees. Two steps with the same number have the same logits
-under any weights. If they must write different tokens, no training can get both right.
-"""
+"""Finds out before training whether the masks hide something that the answers depend on."""
 
 import warnings
 from collections.abc import Iterator
@@ -12,16 +7,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from maskdec.contexts import Tally, loses_keys, sees_source, step_contexts
 from maskdec.tasks import Task
 from maskdec.training.batches import IGNORED, Examples
-from modeling_maskdec.configuration_maskdec import PATTERN_FIELDS, MaskDecConfig
-from modeling_maskdec.counters import Layout
+from modeling_maskdec.configuration_maskdec import PATTERN_FIELDS, SIDES, MaskDecConfig
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import quoted
-from modeling_maskdec.inputs import lay_out_source
-from modeling_maskdec.masks import is_causal
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
-from modeling_maskdec.narrowing import Narrowing
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 MOST_ROWS = 1000
@@ -39,18 +31,20 @@ def check_masks(
     sources, labels = inputs
     fed = model.prepare_decoder_input_ids_from_labels(labels)
     unused = "".join(_unused_tokens(model.config, tokenizer, torch.cat([sources, fed], dim=1)))
-    numbers, sees_source = step_numbers(model, sources, fed)
-    if not sees_source:
+    if not sees_source(model, sources, fed):
         raise MaskDecError(
             f"no step sees the source: model.cross_pattern `{model.config.cross_pattern}` hides every token of inputs "
             f"such as {_text(tokenizer, sources[0])}.{unused} {task.mask_advice()}"
         )
 
-    rows, steps = (labels != IGNORED).nonzero(as_tuple=True)
-    wanted = labels[rows, steps]
-    leader = _leaders(numbers[rows, steps], wanted)
-    (outvoted,) = (wanted != wanted[leader]).nonzero(as_tuple=True)
+    taught = task.training_inputs(model, sources, labels)[2]  # a task may teach only some of a row's steps
+    rows, steps = (taught != IGNORED).nonzero(as_tuple=True)
+    wanted = labels[rows, steps].numpy()
+    leader = Tally(step_contexts(model, sources, fed)[rows, steps].numpy(), wanted).leaders()
+    (outvoted,) = (wanted != wanted[leader]).nonzero()
     if len(rows[outvoted].unique()) > TOLERATED_SHARE * len(labels):
+        if not model.config.null_key and loses_keys(model, sources, fed):
+            unused += " Without model.null_key, a missing key can look like a present one."
         first, second = (
             f"step {steps[index]} of {_text(tokenizer, sources[rows[index]])}, which must write "
             f"{tokenizer.symbol(tokenizer.convert_ids_to_tokens(int(wanted[index])))!r}"
@@ -64,54 +58,12 @@ def check_masks(
         )
 
 
-def step_numbers(model: MaskDecForConditionalGeneration, sources: Tensor, fed: Tensor) -> tuple[Tensor, bool]:
-    """The [B, T] numbers of the decoder steps that are fed `fed`, and whether any step sees a source token."""
-    config, encoder, decoder = model.config, model.model.encoder, model.model.decoder
-    source, steps = lay_out_source(encoder, sources)[0], Layout.of_steps(fed, counters=decoder.counters)
-    encoded, decoded = _embedded(config, sources, source), _embedded(config, fed, steps)
-    within_source = _links(config, encoder.narrow, source, source)
-    within_steps = _links(config, decoder.narrow, steps, steps)
-    across = _links(config, decoder.narrow_cross, steps, source)
-    for _ in encoder.layers:
-        encoded = _attend(encoded, encoded, *within_source)
-    for _ in decoder.layers:
-        decoded = _attend(_attend(decoded, decoded, *within_steps), encoded, *across)
-    return decoded, bool((across[0] & (fed != config.pad_token_id)[..., None]).any())
-
-
-def _embedded(config: MaskDecConfig, ids: Tensor, layout: Layout) -> Tensor:
-    numbers = _mix(ids, layout["position"] * (config.positions in ("sinusoidal", "learned")))
-    return _mix(numbers, (layout["place"] + 1).clamp(0, config.place_embeddings))
-
-
-def _links(config: MaskDecConfig, narrowing: Narrowing, query: Layout, key: Layout) -> tuple[Tensor, Tensor]:
-    """Which keys each query sees, and a number for what it knows of where they stand. Both broadcast to [B, T, S]."""
-    rows, columns = query.as_rows(), key.as_columns()
-    visible = columns["is_token"].bool() & (is_causal(rows["order"], columns["order"]) if narrowing.causal else True)
-    mask = narrowing.densely(visible[:, None], query, key)
-    distance = rows["position"] - columns["position"]
-    distance = distance.abs() if narrowing.alibi_heads else distance * (config.positions == "rotary")
-    allowed = visible if mask.allowed is None else mask.allowed[:, 0]
-    return allowed, distance if mask.offsets is None else _mix(distance, mask.offsets)
-
-
-def _attend(queries: Tensor, keys: Tensor, allowed: Tensor, relation: Tensor) -> Tensor:
-    return _mix(queries, (_mix(keys[:, None], relation) * allowed).sum(-1))  # a sum, since the keys have no order
-
-
-def _mix(first: Tensor, second: Tensor) -> Tensor:
-    """A 64-bit hash of two numbers."""
-    mixed = (first + 1) * 0x2545F4914F6CDD1D + second
-    mixed = (mixed ^ (mixed >> 31)) * 0x5851F42D4C957F2D
-    return (mixed ^ (mixed >> 29)) * 0x14057B7EF767814F
-
-
-def _leaders(numbers: Tensor, wanted: Tensor) -> Tensor:
-    """For each step, the index of one with the same number that wants the token which most of them do."""
-    _, choice, counts = _mix(numbers, wanted).unique(return_inverse=True, return_counts=True)
-    group = numbers.unique(return_inverse=True)[1]
-    votes = counts[choice] * len(numbers) + torch.arange(len(numbers))
-    return torch.zeros_like(votes).scatter_reduce(0, group, votes, "amax")[group] % len(numbers)
+def needs_null_key(model: MaskDecForConditionalGeneration, tokenizer: MaskDecTokenizer, task: Task) -> bool:
+    """Whether the masks can lose a key unnoticed in the task's first rows."""
+    if all(model.config.pattern(f"{attention}_pattern") is None for attention in SIDES):
+        return False
+    inputs = _sample(Examples.encode(task.training_rows(0, MOST_ROWS), tokenizer, task))
+    return inputs is None or loses_keys(model, inputs[0], model.prepare_decoder_input_ids_from_labels(inputs[1]))
 
 
 def _sample(examples: Examples) -> tuple[Tensor, Tensor] | None:

@@ -5,9 +5,10 @@ import torch
 from support import tiny_model
 
 from maskdec import MaskDecError, MaskDecWarning
+from maskdec.contexts import step_contexts
 from maskdec.training import load_recipe, train
 from maskdec.training.batches import Examples
-from maskdec.training.mask_checks import check_masks, step_numbers
+from maskdec.training.mask_checks import check_masks
 from maskdec.training.models import new_model
 
 PLAIN = {f"model.{attention}_pattern": None for attention in ("encoder", "decoder", "cross")}
@@ -65,12 +66,12 @@ def test_several_answers_for_a_source_are_not_blamed_on_the_masks(tmp_path):
 
 
 @pytest.mark.parametrize("positions", ["none", "rotary", "alibi", "sinusoidal", "learned"])
-@pytest.mark.parametrize("offset_bias", [False, True])
-def test_steps_with_the_same_number_have_the_same_logits(positions, offset_bias):
+@pytest.mark.parametrize(("offset_bias", "null_key"), [(False, False), (True, False), (True, True)])
+def test_steps_in_one_context_have_the_same_logits(positions, offset_bias, null_key):
     patterns = dict.fromkeys(("encoder_pattern", "decoder_pattern", "cross_pattern"), "Window(before=1, after=0)")
-    model = tiny_model(positions=positions, offset_bias=offset_bias, **patterns).eval()
+    model = tiny_model(positions=positions, offset_bias=offset_bias, null_key=null_key, **patterns).eval()
     sources, fed = torch.randint(2, (2, 60, 6), generator=torch.Generator().manual_seed(0))
-    numbers = step_numbers(model, sources, fed)[0].flatten()
+    numbers = step_contexts(model, sources, fed).flatten()
     logits = model(input_ids=sources, decoder_input_ids=fed).logits.flatten(0, 1)
     first, second = (numbers[:, None] == numbers).triu(1).nonzero(as_tuple=True)
     assert len(first) > 50
