@@ -3,6 +3,7 @@
 import json
 import os.path
 import warnings
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -13,7 +14,7 @@ import pandas as pd
 import yaml
 
 from maskdec.data.pairs import Pair
-from maskdec.evaluation import evaluate, percent
+from maskdec.evaluation import Evaluation, evaluate, percent
 from maskdec.loading import load_model
 from maskdec.tasks import recorded_task, task_record
 from maskdec.tasks.function import FunctionTask
@@ -34,6 +35,7 @@ class Curve:
     examples: list[int]
     trained_length: int | None
     scores: dict[str, list[float | None]] = field(default_factory=dict)  # by model, then by length
+    cut: Counter[int] = field(default_factory=Counter)  # by length: the answers that reached their limit
 
     def points(self) -> list[dict[str, Any]]:
         points = []
@@ -42,6 +44,7 @@ class Curve:
             if None not in scores:
                 spread = {"mean": fmean(scores), "min": min(scores), "max": max(scores)}
             points.append({"length": length, "examples": examples, **spread, "exact_match": scores})
+            points[-1] |= {"cut": self.cut[length]} if self.cut[length] else {}
         return points
 
     def to_json(self) -> dict[str, Any]:
@@ -68,7 +71,7 @@ def measure_lengths(
         model, tokenizer = load_model(location, device)
         given = pairs(model.config) if callable(pairs) else pairs or ()
         task = None if pairs is not None else _task(location, model.config, function)
-        scores, sizes = [], []
+        results, sizes = {}, []
         for length in lengths:
             if length > model.config.max_source_length:  # too long to be worth drawing
                 examples = []
@@ -77,10 +80,11 @@ def measure_lengths(
             else:
                 examples = _of_length(given, tokenizer, length)
             sizes.append(len({pair.source for pair in examples}))
-            scores.append(_exact_match(model, tokenizer, examples, location, length))
+            results[length] = _evaluation(model, tokenizer, examples, location, length)
         trained = model.config.trained_source_length if task is None else task.trained_length
         curve = curves.setdefault(_all_but_seed(location, model.config), Curve(location, lengths, sizes, trained))
-        curve.scores[location] = scores
+        curve.scores[location] = [result.exact_match if result else None for result in results.values()]
+        curve.cut.update({length: result.cut for length, result in results.items() if result})
     _name_groups(list(curves.values()))
     return list(curves.values())
 
@@ -101,7 +105,7 @@ def _of_length(pairs: Sequence[Pair], tokenizer: Any, length: int) -> list[Pair]
     return [pair for pair, symbols in zip(pairs, sources, strict=True) if len(symbols) == length]
 
 
-def _exact_match(model: Any, tokenizer: Any, examples: list[Pair], location: str, length: int) -> float | None:
+def _evaluation(model: Any, tokenizer: Any, examples: list[Pair], location: str, length: int) -> Evaluation | None:
     why = f"there is no such example within its max_source_length of {model.config.max_source_length:,}"
     if examples:
         try:
@@ -110,7 +114,7 @@ def _exact_match(model: Any, tokenizer: Any, examples: list[Pair], location: str
             if not result.refused:
                 if result.cut:
                     _warn(f"{location} never ended {result.cut:,} answers at length {length:,}; they count as wrong")
-                return result.exact_match
+                return result
             why = f"it refuses {result.refused:,} of the examples"
         except MaskDecError as error:
             why = str(error)

@@ -135,6 +135,17 @@ class MaskDecConfig(PreTrainedConfig):
         read, counters = self.coordinates_read(side), sorted((self.counters or {}).items())
         return {name: parse_counter(text, self.tokens()) for name, text in counters if name in read}
 
+    @property
+    def source_marks(self) -> list[str]:
+        """The source tokens that add keys for every query: global ones, and those that restart a counter."""
+        parts = self.pattern_parts("encoder_pattern", "cross_pattern")
+        marks = {token for part in parts for token in getattr(part, "tokens", ())}
+        marks.update(*(count.since for count in self.counters_of("source").values()))
+        reads_places = "place" in self.coordinates_read("source")  # which start again after any token but a digit
+        return [
+            one for index, one in enumerate(self.tokens()) if index in marks or (reads_places and not one.isdigit())
+        ]
+
     def reads_ids(self, side: str) -> bool:
         """Whether the masks or positions of the `source`, or of the decoder's `steps`, depend on its tokens."""
         read = self.coordinates_read(side)

@@ -20,6 +20,8 @@ class Domain:
     def __init__(self, config: Any, added: Iterable[str] = ()) -> None:
         self.config, self.fields = config, config.domain or {}
         self.known = {*self.fields.get("symbols", ()), *added}
+        self.longest_seen = config.trained_source_length if config.warn_on_long_input else None
+        self.row_mark, self.most_working = config.row_for_each_token_before, config.max_working_length
         # Lengths are no limit under masks that ignore them, and those of other weights are only a cause for doubt.
         self.limits_length = config.warn_on_long_input and not self.fields.get("other_weights")
         rules = self.fields.get("rules", ())
@@ -34,12 +36,9 @@ class Domain:
         """Why an answer is more of a guess than usual."""
         if unknown := self._unknown(tokens):
             return f"has a symbol that no source had in training: {named(unknown)}"
-        if not self.config.warn_on_long_input:
-            return None
-        longest = self.config.trained_source_length
-        if longest is not None and len(tokens) > longest:
-            return f"is longer than any seen in training ({len(tokens):,} symbols against {longest:,})"
-        if self.fields.get("other_weights"):
+        if self.longest_seen is not None and len(tokens) > self.longest_seen:
+            return f"is longer than any seen in training ({len(tokens):,} symbols against {self.longest_seen:,})"
+        if self.fields.get("other_weights") and self.config.warn_on_long_input:
             rules = [(_search(rule), rule) for rule in self.fields.get("rules", ()) if rule.get("long_input")]
             fault = self._too_long(tokens) or _first_fault(rules, "".join(tokens))
             return fault and f"{fault}, which the model could not take before its weights were changed"
@@ -50,7 +49,7 @@ class Domain:
         if working := self.fields.get("working"):
             sizes = nested_sizes("".join(tokens), working["operand"], working["joiner"], self.fields["brackets"])
             return sum(cost * sizes[name] for name, cost in working["costs"].items())
-        if (mark := self.config.row_for_each_token_before) is None:
+        if (mark := self.row_mark) is None:
             return 0
         rows = [*(reversed(tokens) if is_reversed(self.config) else tokens), mark].index(mark)
         return (rows + 1) * len(tokens) if rows else 0  # the answer has a row too

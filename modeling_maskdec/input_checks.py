@@ -50,10 +50,10 @@ def check_symbols(domain: Domain, tokens: Tokens, allow_unfamiliar: bool, text: 
         raise MaskDecError(f"The input {quoted(text or ''.join(tokens))} {refusal}. {OVERRIDE}")
     if len(tokens) > ALWAYS_AFFORDABLE:
         _check_cost(domain.config, text or "".join(tokens), tokens)
-    if (working := domain.working_length(tokens)) > domain.config.max_working_length:
+    if (working := domain.working_length(tokens)) > domain.most_working:
         raise MaskDecError(
             f"The input {quoted(text or ''.join(tokens))} needs up to {working:,} tokens of working, and this model's "
-            f"limit is {domain.config.max_working_length:,} (max_working_length)."
+            f"limit is {domain.most_working:,} (max_working_length)."
         )
 
 
@@ -78,9 +78,10 @@ def answer_limits(config: Any, sources: Iterable[Tokens]) -> list[int]:
     """How many tokens each answer may have when nobody sets a limit. It depends on its own source alone."""
     domain, per_symbol = Domain(config), (config.max_symbols_per_letter or 1) + 1
     source, target = config.trained_source_length or 1, config.trained_target_length or 0
+    power = config.trained_growth or 1
 
     def limit(tokens: Tokens) -> int:
-        grown = min(2 * target * (len(tokens) / source) ** (config.trained_growth or 1), config.max_working_length)
+        grown = min(2 * target * (len(tokens) / source) ** power, domain.most_working)
         return max(domain.working_length(tokens), per_symbol * len(tokens), target, math.ceil(grown)) + SPARE_TOKENS
 
     return list(map(limit, sources))

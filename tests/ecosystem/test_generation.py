@@ -330,7 +330,7 @@ def test_a_setting_does_what_it_does_in_transformers(adder, tokenizer, settings,
 def test_a_generation_setting_on_the_models_config_is_refused_as_in_transformers(adder, name):
     setattr(adder.config, name, 3)
     with pytest.raises(ValueError, match="You have modified the pretrained model configuration"):
-        adder.generate(IDS)
+        adder.generate(IDS[:1])
 
 
 def test_a_misspelt_setting_is_refused(ask):

@@ -1,10 +1,13 @@
 import json
 import shutil
+import warnings
+from random import Random
 
 import pytest
 from training.runs import TINY
+from transformers import pipeline
 
-from maskdec.lengths import Curve, lengths_table, plot_lengths
+from maskdec.lengths import Curve, lengths_table, measure_lengths, plot_lengths
 from maskdec.training import load_recipe, train
 from maskdec_cli import main
 
@@ -34,7 +37,7 @@ def test_seeds_share_a_row_and_other_recipes_do_not(runs, capsys, monkeypatch):
     assert good["lengths"][0] == {"length": 5, "examples": 7, "mean": 1, "min": 1, "max": 1, "exact_match": [1]}
     assert raw["lengths"][1]["exact_match"] == [0, 0]
     assert (runs / "p.png").read_bytes().startswith(b"\x89PNG")
-    assert not err
+    assert raw["lengths"][0]["cut"] > 0 and "raw-0 never ended" in err and "good" not in err
 
 
 def test_a_length_past_the_models_limit_has_no_score(runs, capsys):
@@ -47,6 +50,43 @@ def test_pairs_are_scored_by_the_length_of_their_sources(runs, tmp_path, capsys)
     (tmp_path / "pairs.tsv").write_text("ab\tab\ncd\tdc\nabc\tabc\n")
     out, _ = lengths(capsys, runs / "good", "--lengths", 2, 3, 4, "--data", tmp_path / "pairs.tsv")
     assert out.split()[-3:] == ["50", "100", "."]
+
+
+def drawn(random, length):
+    return "".join(random.choices("abcd", k=length))
+
+
+def test_long_answers_are_whole_and_do_not_depend_on_the_batch(tmp_path):
+    masks = {"model.counters": {"letter": 'Count("|")', "copy": 'Count(since="|")'}}
+    masks |= {"model.cross_pattern": 'At(position="letter")', "model.decoder_pattern": "Window(before=2, after=0)"}
+
+    def task(random, length):
+        return (text := drawn(random, length)), "".join(letter * 2 + "|" for letter in text)
+
+    train(load_recipe("copy", QUICK | masks | {"data.function": task, "model.offset_bias": True}), tmp_path)
+    (curve,) = measure_lengths([tmp_path], [64, 65], count=3, function=task)
+    assert list(curve.scores.values()) == [[1, 1]]
+    pipe, (short, answer), (long, _) = pipeline("maskdec", str(tmp_path)), task(Random(0), 100), task(Random(1), 150)
+    assert pipe(short)[0] == pipe([short, long])[0] == {"generated_text": answer}
+
+
+def test_two_functions_are_two_rows_and_their_seeds_are_one(tmp_path):
+    functions = [lambda random, length, end=end: ((text := drawn(random, length)), text + end) for end in "ab"]
+    for name, function, seed in ("a0", functions[0], 0), ("a1", functions[0], 1), ("b", functions[1], 1):
+        train(
+            load_recipe("copy", QUICK | {"data.function": function, "seed": seed, "training.steps": 1}), tmp_path / name
+        )
+    with warnings.catch_warnings(action="ignore"):
+        curves = measure_lengths([tmp_path / name for name in ("a0", "b", "a1")], [3], 1, functions[0])
+    assert [len(curve.scores) for curve in curves] == [2, 1]
+
+
+def test_pairs_are_read_by_the_columns_of_training(runs, tmp_path, capsys):
+    folder = shutil.copytree(runs / "good", tmp_path / "model")
+    columns = {"trained_columns": {"source_column": 2, "target_column": 3}}
+    (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | columns))
+    (tmp_path / "pairs.tsv").write_text("jj\tab\tab\njjj\tcd\tcd\n")
+    assert lengths(capsys, folder, "--lengths", 2, "--data", tmp_path / "pairs.tsv").out.split()[-1] == "100"
 
 
 def test_a_models_folder_cannot_make_its_function_run(runs, tmp_path, capsys):
