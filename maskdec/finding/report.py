@@ -105,7 +105,7 @@ def _drawn(mask: Mask, pair: int, positions: Iterable[int]) -> Iterator[str]:
 
     def line(seen: Iterable[int]) -> str:
         texts = {place: HIDDEN * len(steps.symbols[steps.tokens[place]]) for place in (*source, *target)}
-        texts |= {place: steps.symbols[steps.tokens[place]] for place in seen}
+        texts |= {place: steps.symbols[steps.tokens[place]] for place in seen if place >= 0}
         return " -> ".join((separator or "").join(texts[place] for place in side) for side, separator in sides)
 
     yield f"\n{'':10}{line([*source, *target])}"
