@@ -9,11 +9,15 @@ from support import BOS, PLACE_MASKS, PLUS, STORED, tiny_model
 from transformers import AutoModel, AutoTokenizer
 
 from maskdec import Global, MaskDecError, MaskDecTokenizer, Place, Strided, Window
+from maskdec.contexts import step_contexts
 from maskdec.loading import load_model
-from maskdec.proof import _batches, prove, prove_addition
-from maskdec.tasks.arithmetic.addition import ReceptiveField
+from maskdec.proof import _batches, check, prove, prove_addition
+from maskdec.tasks.arithmetic.addition import addition_cases, sweeps
 from maskdec.tasks.arithmetic.problems import OPERATIONS, parse_problem
-from maskdec.training import load_recipe
+from maskdec.tasks.cases import ReceptiveField
+from maskdec.tasks.generated import as_example
+from maskdec.training import load_recipe, train
+from maskdec.training.batches import Examples
 from maskdec.training.models import new_model
 from maskdec_cli import main
 from modeling_maskdec.counters import Layout
@@ -35,7 +39,7 @@ def context(field, left, right, step):
 @pytest.mark.parametrize("field", [(1, 0, 2), (1, 0, 1), (0, 1, 1), (0, 0, 2)], ids=str)
 def test_the_sweeps_hold_every_context_of_longer_sums(field):
     field = ReceptiveField(*field)
-    swept = {context(field, *operands, sweep.step) for sweep in field.sweeps() for operands in sweep.operands()}
+    swept = {context(field, *operands, sweep.step) for sweep in sweeps(field) for operands in sweep.operands()}
     draw = random.Random(0)
     for _ in range(5000):
         digits = draw.choice(["0123456789", "09", "0159"])
@@ -48,13 +52,17 @@ def test_the_sweeps_hold_every_context_of_longer_sums(field):
     [
         {},
         {"decoder_layers": 2},
+        {
+            "counters": {"index": "Count(since='+')"},
+            "cross_pattern": "At(index='position-1', after=1) | Global(tokens='+', sees_all=False)",
+        },
         {"encoder_layers": 2, "encoder_pattern": Place(before=1, after=1) | PLUS},
         {"decoder_layers": 2, "decoder_pattern": Window(before=2, after=0), "cross_pattern": Place(before=0, after=2)},
     ],
 )
 def test_the_derived_field_is_exactly_what_gradients_reach(changes):
     model, step = tiny_model(**ONE_LAYER | changes).double(), 10
-    field = ReceptiveField.of(model.config)
+    field = addition_cases(model.config).field
     ids = torch.tensor([[7] * 20 + [10] + [3] * 20])
     source, steps = (torch.randn(1, length, 16, dtype=torch.double, requires_grad=True) for length in (41, 20))
     model(ids, inputs_embeds=source, decoder_inputs_embeds=steps).logits[0, step, 0].backward()
@@ -98,6 +106,7 @@ def test_a_model_that_gives_nan_fails():
         ({"encoder_pattern": Place(before=0, after=0) | Global(tokens=(10,))}, "unbounded"),
         ({"encoder_pattern": Window(before=1, after=1)}, "go by place"),
         ({"decoder_pattern": Strided(2)}, "unbounded"),
+        ({"counters": {"place": "Count(since='0')"}}, "go by place"),
         ({"cross_bias": Window(before=1, after=1)}, "go by place"),
         ({"decoder_layers": 2}, "too large"),
         ({"decoder_pattern": Window(before=10**5, after=0)}, "too large"),
@@ -131,7 +140,9 @@ def test_half_precision_needs_a_wider_margin():
 @pytest.mark.parametrize(
     ("recipe", "changes", "cause"),
     [
-        ("copy", {}, "copy, supplies no cases"),
+        ("copy", {"model.cross_pattern": "At(position='2*position')"}, "go by place"),
+        ("reverse", {"model.counters.remaining": "Count(since='a', from_end=True)"}, "go by place"),
+        ("copy", {"tokenizer.reverse": True}, "reverses the text"),
         ("long-subtraction", {"model.encoder_layers": 1}, "differs from that recipe in encoder_layers"),
         ("long-multiplication", {"model.counters.row": "Count('<00>')"}, "differs from that recipe in counters"),
     ],
@@ -194,3 +205,51 @@ def test_the_margin_allows_for_tf32_on_a_gpu(request):
     assert prove(model, TOKENIZER).required_margin == 1e-3
     with pretend_gpu():
         assert prove(model.to("cuda"), TOKENIZER).required_margin == 1 / 8
+
+
+WIDER = {"model.encoder_pattern": "Window(before=1, after=0)", "model.decoder_pattern": "Window(before=1, after=0)"}
+
+
+@pytest.mark.parametrize(
+    ("name", "changes"),
+    [("copy", {}), ("reverse", {}), ("parity", {}), ("parity", WIDER | {"model.decoder_layers": 2})],
+)
+def test_the_short_strings_hold_every_context_of_long_ones(name, changes):
+    recipe = load_recipe(name, changes | {"model.offset_bias": True, "model.null_key": True})
+    (model, tokenizer), task = new_model(recipe), recipe.data
+
+    def met(sources):
+        rows = Examples.encode([as_example(task.example(source), name) for source in sources], tokenizer, task)
+        sources, labels = rows.model_inputs("cpu").values()
+        contexts = step_contexts(model, sources, model.prepare_decoder_input_ids_from_labels(labels))
+        return set(zip(contexts[labels >= 0].tolist(), labels[labels >= 0].tolist(), strict=True))
+
+    listed = met(case.source for case in task.proof_cases(model.config).cases)
+    assert met(pair.source for length in (1, 2, 3, 30) for pair in task.pairs_of_length(length, 300)) == listed
+
+
+@pytest.mark.parametrize("name", ["copy", "reverse", "parity"])
+def test_the_string_recipes_are_proved_and_a_damaged_model_is_not(name, tmp_path, capsys):
+    train(load_recipe(name, {"data.validation_size": 20, "data.test_size": 1}), tmp_path)
+    with pretend_gpu():
+        assert main(["prove", str(tmp_path), "--device", "cuda"]) == 0
+    assert "Proved for every length" in capsys.readouterr().out
+    model, tokenizer = load_model(tmp_path)
+    model.lm_head.bias.data[tokenizer.convert_tokens_to_ids("1" if name == "parity" else "c")] += 20
+    proof = prove(model, tokenizer)
+    assert proof.counterexample and proof.answer != load_recipe(name).data.example(proof.problem)[1]
+
+
+def test_a_check_estimates_the_share_of_steps_that_its_pairs_do_not_meet():
+    model, tokenizer = load_model(STORED / "reverse")
+    few, others = (
+        load_recipe("reverse", {"seed": seed}).data.pairs_of_length(9, count) for seed, count in ((0, 12), (1, 999))
+    )
+
+    def neighbours(pairs):
+        return [f"^{pair.target}$"[step : step + 2] for pair in pairs for step in range(10)]
+
+    truth = sum(one not in set(neighbours(few)) for one in neighbours(others)) / len(neighbours(others))
+    result = check(model, tokenizer, few)
+    assert result.passed and result.contexts == len(set(neighbours(few)))
+    assert result.unmet_share == pytest.approx(truth, abs=0.1) and truth > 0.25

@@ -2,21 +2,26 @@
 
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import accumulate, islice
+from itertools import accumulate, islice, product
 from operator import xor
 from random import Random
-from typing import Any, Self
+from typing import Any, ClassVar, Self
+from zlib import crc32
 
 from maskdec.data.pairs import Pair
+from maskdec.tasks.cases import Case, Cases, ReceptiveField
 from maskdec.tasks.generated import PATIENCE, Example, GeneratedTask, as_example, different
 from maskdec.tasks.user_code import blaming, imported
+from modeling_maskdec.configuration_maskdec import MaskDecConfig
+from modeling_maskdec.counters import Count
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.input_checks import quoted
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 CHUNK_ROWS = 64  # each chunk of training rows has its own seed, so any row is a few draws away
+LONGEST_CASE = 64  # no proof can run this many, so there is no need to count further
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,6 +99,10 @@ class FunctionTask(DrawnTask):
         with blaming("data.function"):
             return self._function(random, length)
 
+    def record(self) -> dict[str, Any]:
+        """With a fingerprint of the function that is the same for every seed."""
+        return super().record() | {"fingerprint": crc32(repr(replace(self, seed=0)._chunk(0)).encode())}
+
     def checksum(self) -> int:
         if self._chunk(0) != self._chunk(0):  # processes would disagree on a batch, and a run could not resume
             raise MaskDecError("data.function must draw from its `random` argument alone, but it gave different rows")
@@ -105,39 +114,60 @@ class FunctionTask(DrawnTask):
 
 
 @dataclass(frozen=True, kw_only=True)
-class Copy(DrawnTask):
+class StringTask(DrawnTask):
+    """Takes any string of an alphabet. Output i follows from the output before it, and the symbol at `place` i."""
+
+    alphabet: ClassVar[str] = "abcdefghij"
+    place: ClassVar[Count] = Count()
+
+    @abstractmethod
+    def example(self, source: str) -> tuple[Any, ...]: ...
+
+    def draw(self, random: Random, length: int) -> Any:
+        return self.example("".join(random.choices(self.alphabet, k=length)))
+
+    def proof_cases(self, config: MaskDecConfig) -> Cases:
+        """What a step sees of a long string, it sees of a piece of it. One symbol more can stand for all before."""
+        field = ReceptiveField.of(config, [self.place])
+        lengths = range(1, min(max(field.places_below, field.outputs) + field.places_above + 2, LONGEST_CASE) + 1)
+        sources = ("".join(symbols) for length in lengths for symbols in product(self.alphabet, repeat=length))
+        examples = (as_example(self.example(source), self.name) for source in sources)
+        workings = ((one.source, [*one.working, *one.target, "<eos>"]) for one in examples)
+        cases = (Case(source, tokens, range(len(tokens))) for source, tokens in workings)
+        most = sum(len(self.alphabet) ** length * (length + 2) for length in lengths)
+        return Cases(f"any string of {self.alphabet}", field.sight, most, cases, field=field, reverse=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Copy(StringTask):
     name = "copy"
 
-    def draw(self, random: Random, length: int) -> tuple[str, str]:
-        text = "".join(random.choices("abcdefghij", k=length))
-        return text, text
+    def example(self, source: str) -> tuple[str, str]:
+        return source, source
 
 
 @dataclass(frozen=True, kw_only=True)
-class Reverse(DrawnTask):
+class Reverse(StringTask):
     name = "reverse"
+    place = Count(from_end=True)
 
-    def draw(self, random: Random, length: int) -> tuple[str, str]:
-        text = "".join(random.choices("abcdefghij", k=length))
-        return text, text[::-1]
+    def example(self, source: str) -> tuple[str, str]:
+        return source, source[::-1]
 
 
 @dataclass(frozen=True, kw_only=True)
-class Parity(DrawnTask):
+class Parity(StringTask):
     """The answer is 1 if the count of 1s is odd. The working says after each bit whether it is so far."""
 
     name = "parity"
+    alphabet = "01"
     writes_working = True
 
-    def draw(self, random: Random, length: int) -> tuple[str, str, list[str]]:
-        return _with_parity("".join(random.choices("01", k=length)))
+    def example(self, source: str) -> tuple[str, str, list[str]]:
+        if source.strip("01"):
+            raise MaskDecError(f"{quoted(source)} is not a string of bits, so it has no working")
+        working = ["odd" if is_odd else "even" for is_odd in accumulate(map(int, source), xor)]
+        return source, str(source.count("1") % 2), working
 
     def target_ids(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> list[list[int]]:
-        return super().target_ids([as_example(_with_parity(pair.source), self.name) for pair in pairs], tokenizer)
-
-
-def _with_parity(bits: str) -> tuple[str, str, list[str]]:
-    if bits.strip("01"):
-        raise MaskDecError(f"{quoted(bits)} is not a string of bits, so it has no working")
-    working = ["odd" if is_odd else "even" for is_odd in accumulate(map(int, bits), xor)]
-    return bits, str(bits.count("1") % 2), working
+        return super().target_ids([as_example(self.example(pair.source), self.name) for pair in pairs], tokenizer)

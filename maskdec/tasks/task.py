@@ -96,7 +96,7 @@ class Task(ABC):
 
     def proof_cases(self, config: MaskDecConfig) -> Cases:
         """Every context that a step of this model can be in, for `maskdec prove`."""
-        raise MaskDecError(f"Cannot prove this model: its task, {self.name}, supplies no cases. Only +, - and * do.")
+        raise MaskDecError(f"Cannot prove this model: the {self.name} task does not list its contexts.")
 
     def checksum(self) -> int:
         """Changes when data that the fields only point to does, so that a run cannot resume on other data."""

@@ -61,7 +61,8 @@ class LongMultiplication(WorkedArithmetic):
     def proof_cases(self, config: MaskDecConfig) -> Cases:
         require_masks(config, "long-multiplication")
         sight = "A step sees its column's digit of a, its row's digit of b, the token before it and the one above that."
-        return Cases("a*b", sight, 11 * 101 * (550 + 11), self._cases(), real=False)
+        problems = "a*b for whole numbers without leading zeros"
+        return Cases(problems, sight, 11 * 101 * (550 + 11), self._cases(), real=False)
 
     def _cases(self) -> Iterator[Case]:
         """Each context, after the shortest working that makes it. An empty text stands for a digit that is missing."""

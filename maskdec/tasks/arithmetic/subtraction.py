@@ -61,7 +61,7 @@ class LongSubtraction(WorkedArithmetic):
     def proof_cases(self, config: MaskDecConfig) -> Cases:
         require_masks(config, "long-subtraction")
         sight = "A step sees its place and the one below in each operand, the token before it and its row's first."
-        return Cases("a-b", sight, 7 * 11**4, self._cases())
+        return Cases("a-b for whole numbers without leading zeros", sight, 7 * 11**4, self._cases())
 
     def _cases(self) -> Iterator[Case]:
         """Real problems. The places below those in sight matter only by their order, and so do the places above."""
