@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 
+from maskdec.export.narrow import DENSE_TO_LENGTH
 from maskdec.tasks import recorded_task
 from maskdec_io.network import Network
 from modeling_maskdec.answering import batches_by_length
@@ -39,10 +40,13 @@ def sample_texts(config: Any, tokenizer: Any) -> list[str]:
     return texts
 
 
-def in_batches(rows: Rows) -> list[Rows]:
-    """One row alone, and the others together, since the graph treats the two differently."""
-    others = rows[1:]
-    return [rows[:1], *([others[index] for index in batch] for batch in batches_by_length(list(map(len, others)), 256))]
+def in_batches(rows: Rows, has_long_form: bool) -> list[Rows]:
+    """A batch for each way through the graph: one row alone, the others together, and a long one made of them."""
+    first, *others = rows
+    batches = [[others[index] for index in batch] for batch in batches_by_length(list(map(len, others)), 256)]
+    filler = itertools.cycle(row[len(row) > 1] for row in rows)  # a first token may be <bos>
+    long = [*first[:1], *itertools.islice(filler, max(DENSE_TO_LENGTH + 1 - len(first), 0)), *first[1:]]
+    return [[first], *batches, *[[long]] * has_long_form]
 
 
 @torch.no_grad()

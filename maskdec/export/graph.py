@@ -16,6 +16,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 OPSET, IR_VERSION = 23, 11
 RUNTIME_DOMAIN = "com.microsoft"  # ONNX Runtime's own operators
+SHARED_FROM = 1024  # numbers in a constant
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,11 +63,15 @@ class Operators:
 op = Operators()
 
 
-def _apply(operator: str, *given: Any, outputs: int | None = None, body: Body | None = None, **attributes: Any) -> Any:
+def _apply(
+    operator: str, *given: Any, outputs: int | None = None, body: Body | None = None, depth: int = 0, **attributes: Any
+) -> Any:
+    """`depth` keeps the operator inside so many loops, where ONNX Runtime can fuse it with the one that follows."""
     inputs = list(map(as_value, given))
-    name = _name(operator, attributes, outputs, [value.name for value in inputs + (body.outputs if body else [])])
+    reads = [value.name for value in inputs + (body.outputs if body else [])]
+    name = _name(operator, attributes, outputs, depth, reads)
     node = Node(operator, inputs, [f"{name}.{index}" for index in range(outputs or 1)], attributes, body)
-    values = [Value(output, max(value.depth for value in _reads(node)), node) for output in node.outputs]
+    values = [Value(output, max(depth, *(value.depth for value in _reads(node))), node) for output in node.outputs]
     return values if outputs else values[0]
 
 
@@ -76,7 +81,7 @@ Values = dict[str, Value]
 def loop(
     depth: int, initial: Values, step: Callable[[Value, Values], tuple[Value | None, Values]], most: Any = ABSENT
 ) -> Values:
-    """Repeat `step`, at least once and at `most` so many times. `depth` counts this loop and those around it.
+    """Repeat `step`, at `most` so many times. `depth` counts this loop and those around it.
 
     It takes the number of the turn and the state, and returns whether to go on (None for yes) and the next state.
     """
@@ -94,41 +99,52 @@ def loop(
     return dict(zip(state, op.Loop(most, True, *initial.values(), outputs=len(state), body=body), strict=True))
 
 
+def only_if(condition: Value, state: Values, change: Callable[[Values], Values]) -> Values:
+    """A loop of one turn or none. Out of an `If`, which has no inputs, all the work would be moved."""
+    return loop(1, state, lambda _, inner: (None, change(inner)), op.Cast(condition, to=TensorProto.INT64))
+
+
 def depends_on(results: Iterable[Value]) -> set[str]:
     return {value.name for value in _in_order(results, 0)}
 
 
 def to_model(inputs: list[onnx.ValueInfoProto], outputs: list[tuple[onnx.ValueInfoProto, Value]]) -> onnx.ModelProto:
     results = [_copy(value, 0, name=declared.name) for declared, value in outputs]
-    graph = _to_graph(inputs, [declared for declared, _ in outputs], results, 0)
+    weights: dict[str, TensorProto] = {}
+    graph = _to_graph(inputs, [declared for declared, _ in outputs], results, 0, weights)
+    graph.initializer.extend(weights.values())
     opsets = [helper.make_opsetid("", OPSET), helper.make_opsetid(RUNTIME_DOMAIN, 1)]
     return helper.make_model(graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="maskdec")
 
 
-def _to_graph(inputs: list[Any], outputs: list[Any], results: list[Value], depth: int) -> onnx.GraphProto:
-    def local(value: Value) -> str:  # each graph holds its own constants: what it captures is passed in at each turn
-        return value.name if value.constant is None else f"{value.name}@{depth}"
+def _to_graph(inputs: list[Any], outputs: list[Any], results: list[Value], depth: int, weights: Any) -> onnx.GraphProto:
+    """What a loop captures is passed in at each turn, so it has its own small constants. `weights` gets the others."""
 
-    nodes, constants = {}, []
+    def local(value: Value) -> str:
+        return value.name if value.constant is None or value.constant.size >= SHARED_FROM else f"{value.name}@{depth}"
+
+    nodes, constants = {}, {}
     for value in _in_order(results, depth):
         if value.constant is not None:
-            constants.append(numpy_helper.from_array(value.constant, local(value)))
+            home = weights if local(value) == value.name else constants
+            home[value.name] = numpy_helper.from_array(value.constant, local(value))
         elif (node := value.node) and value.depth == depth:
-            attributes = node.attributes | ({"body": _body_graph(node.body)} if node.body else {})
+            attributes = node.attributes | ({"body": _body_graph(node.body, weights)} if node.body else {})
             nodes[node.outputs[0]] = helper.make_node(
                 node.operator, list(map(local, node.inputs)), node.outputs, **attributes
             )
-    return helper.make_graph(list(nodes.values()), f"depth {depth}", inputs, outputs, constants)
+    return helper.make_graph(list(nodes.values()), f"depth {depth}", inputs, outputs, list(constants.values()))
 
 
-def _body_graph(body: Body) -> onnx.GraphProto:
+def _body_graph(body: Body, weights: Any) -> onnx.GraphProto:
     turn, running, *state = body.inputs
     inputs = [
         helper.make_tensor_value_info(turn.name, TensorProto.INT64, []),
         helper.make_tensor_value_info(running.name, TensorProto.BOOL, []),
         *(onnx.ValueInfoProto(name=value.name) for value in state),
     ]
-    return _to_graph(inputs, [onnx.ValueInfoProto(name=value.name) for value in body.outputs], body.outputs, body.depth)
+    outputs = [onnx.ValueInfoProto(name=value.name) for value in body.outputs]
+    return _to_graph(inputs, outputs, body.outputs, body.depth, weights)
 
 
 def _in_order(results: Iterable[Value], depth: int) -> list[Value]:

@@ -3,14 +3,17 @@
 The inner loop takes steps. The outer one runs it in rounds, and between them drops the rows that have ended.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
-from maskdec.export.graph import ABSENT, Value, Values, as_value, depends_on, loop, op, to_model
+from maskdec.export.graph import ABSENT, Value, Values, as_value, depends_on, loop, only_if, op, to_model
 from maskdec.export.lowering import Lowering
+from maskdec.export.narrow import DENSE_TO_LENGTH, needed_forms
+from maskdec.export.tensors import Ranges
 from maskdec.export.tracing import Step, trace
 
 ROUND_TOKENS = 256  # and a sixteenth of the source: each step copies the round's logits, and each round the source
@@ -19,38 +22,59 @@ PASSES_TO_SETTLE = 8
 
 
 class Greedy:
-    def __init__(self, model: Any) -> None:
-        self.step, self.config = Step(model), model.config
-        self.program, self.shapes = trace(self.step), self.step.shapes()
-        self.input_ids, self.most = Value("input_ids"), Value("max_new_tokens")
-        self.batch = _length(self.input_ids, 0)
-        self.int8 = False
-        self.carried = self._find_carried()
+    """A model, traced in each form that it needs."""
 
-    def to_model(self, int8: bool = False) -> onnx.ModelProto:
-        self.int8 = int8
-        start = {
-            "rows": op.Range(0, op.Squeeze(self.batch), 1),
-            "tokens": _filled(self.config.decoder_start_token_id, self.batch, [1]),
-            "written": _filled(0, self.batch, [0]),
-            "scores": _filled(0.0, self.batch),
-        }
-        end = loop(1, start | {name: self._first(name) for name in self.carried}, self._round)
+    def __init__(self, model: Any) -> None:
+        forms = needed_forms(model.config)
+        self.decoders = [Decoder(Step(model, sparse), depth=len(forms) - 1) for sparse in forms]
+
+    def to_model(self, ranges: Ranges | None = None) -> onnx.ModelProto:
+        """With `ranges`, the linear layers are quantised."""
+        input_ids, most = Value("input_ids"), Value("max_new_tokens")
+        batch = _length(input_ids, 0)
+        state = {"ids": input_ids, "most": most, "written": _filled(0, batch, [0]), "scores": _filled(0.0, batch)}
+        if len(self.decoders) == 1:
+            state = self.decoders[0].decode(state, ranges)
+        else:
+            is_long = op.Squeeze(op.Greater(_length(input_ids, 1), DENSE_TO_LENGTH))
+            for decoder, is_due in zip(self.decoders, (op.Not(is_long), is_long), strict=True):
+                state = only_if(is_due, state, partial(decoder.decode, ranges=ranges))
         declare = helper.make_tensor_value_info
         return to_model(
             [
-                declare(self.input_ids.name, TensorProto.INT64, ["batch", "source_length"]),
-                declare(self.most.name, TensorProto.INT64, [1]),
+                declare(input_ids.name, TensorProto.INT64, ["batch", "source_length"]),
+                declare(most.name, TensorProto.INT64, [1]),
             ],
             [
-                (declare("output_ids", TensorProto.INT64, ["batch", "answer_length"]), end["written"]),
-                (declare("scores", TensorProto.FLOAT, ["batch"]), end["scores"]),
+                (declare("output_ids", TensorProto.INT64, ["batch", "answer_length"]), state["written"]),
+                (declare("scores", TensorProto.FLOAT, ["batch"]), state["scores"]),
             ],
         )
 
+
+class Decoder:
+    """The loops around one form of the step. They stand inside `depth` others."""
+
+    def __init__(self, step: Step, depth: int) -> None:
+        self.step, self.config, self.depth = step, step.model.config, depth
+        self.program, self.shapes = trace(step), step.shapes()
+        self.input_ids = Value("input_ids")
+        self.ranges: Ranges | None = None
+        self.carried = self._find_carried()
+
+    def decode(self, given: Values, ranges: Ranges | None) -> Values:
+        """Fills in `written` and `scores`, for the source's `ids` and with `most` tokens at most."""
+        self.input_ids, self.most, self.ranges = given["ids"], given["most"], ranges
+        self.batch = _length(self.input_ids, 0)
+        start = {name: given[name] for name in ("written", "scores")} | {
+            "rows": op.Range(0, op.Squeeze(self.batch), 1),
+            "tokens": _filled(self.config.decoder_start_token_id, self.batch, [1]),
+        }
+        return given | loop(self.depth + 1, start | {name: self._first(name) for name in self.carried}, self._round)
+
     def _take_step(self, inputs: Values) -> Values:
         inputs = inputs | {"input_ids": self.input_ids}
-        return Lowering(self.program, self.int8).run([inputs.get(name, Value(name)) for name in self.shapes])
+        return Lowering(self.program, self.ranges).run([inputs.get(name, Value(name)) for name in self.shapes])
 
     def _find_carried(self) -> list[str]:
         """The parts of the state that some later step reads."""
@@ -72,9 +96,9 @@ class Greedy:
         start |= {"live": _filled(1, count, [1]), "logits": _filled(0.0, count, [0], [self.config.vocab_size])}
         if self.step.takes_blocks:
             start["pace"] = _length(self.input_ids, 1)
-            end = loop(2, start, lambda _, inner: self._settle_block(rows, quota, inner))
+            end = loop(self.depth + 2, start, lambda _, inner: self._settle_block(rows, quota, inner))
         else:
-            end = loop(2, start, lambda _, inner: self._write_one(rows, inner), op.Squeeze(quota))
+            end = loop(self.depth + 2, start, lambda _, inner: self._write_one(rows, inner), op.Squeeze(quota))
 
         tokens, scores = self._read_logits(end["logits"])
         block = _filled(self.config.pad_token_id, self.batch, _length(tokens, 1))

@@ -1,26 +1,34 @@
-"""The operators that take the time: products with weights, attention, and the search that ONNX lacks."""
+"""The operators that take the time: products with weights, norms, and the search that ONNX lacks."""
 
-import math
 from typing import Any
 
 import numpy as np
 
 from maskdec.export.graph import ABSENT, RUNTIME_DOMAIN, Value, Values, loop, op
-from maskdec.export.tensors import Result, Traced, as_matrix, count, shape_value, size_value
+from maskdec.export.tensors import Result, Traced, as_matrix, count, size_value
 
-SPLIT_HEADS = [0, 2, 1, 3]
 BRANCHES = 8  # of the search: a turn of a loop costs more than a few comparisons
 
 
 def linear(result: Result, states: Traced, weight: Traced, bias: Traced | None = None) -> Traced:
-    matrix, shift = np.asarray(weight.get().constant).T, [] if bias is None else [bias.get()]
-    if not result.int8:
-        return result.of(op.Gemm(states.rows(), matrix, *shift), as_matrix(result.shape))
+    matrix = np.asarray(weight.get().constant).T
+    # Only Gemm adds a bias, and it takes only a matrix. The projections, which have none, keep attention's shape.
+    inputs, stored = (states.get(), result.shape) if bias is None else (states.rows(), as_matrix(result.shape))
+    shift = ABSENT if bias is None else bias.get()
+    if result.ranges:
+        return result.of(_quantised_product(inputs, *result.ranges[weight.get().name], matrix, shift), stored)
+    return result.of(op.MatMul(inputs, matrix) if bias is None else op.Gemm(inputs, matrix, shift), stored)
+
+
+def _quantised_product(inputs: Value, low: float, high: float, matrix: np.ndarray, shift: Value) -> Value:
+    """The inputs' range is fixed. Measured on each batch, it would make a row's answer depend on the other rows."""
+    tiny = float(np.finfo(np.float32).tiny)
+    step = max((high - low) / 255, tiny)
+    zero = np.uint8(round(-low / step))
     # Weights of 7 bits: without VNNI, x86 adds pairs of products in 16 bits, which 8 would overflow.
-    scale = np.maximum(np.abs(matrix).max(0), np.finfo(np.float32).tiny) / 63
-    quantised = np.round(matrix / scale).astype(np.int8)
-    product = op.DynamicQuantizeMatMul(states.rows(), quantised, scale, ABSENT, *shift, domain=RUNTIME_DOMAIN)
-    return result.of(product, as_matrix(result.shape))
+    scale = np.maximum(np.abs(matrix).max(0) / 63, tiny)
+    factors = op.QuantizeLinear(inputs, step, zero), np.round(matrix / scale).astype(np.int8)
+    return op.MatMulIntegerToFloat(*factors, step, scale, zero, ABSENT, shift, domain=RUNTIME_DOMAIN)
 
 
 def layer_norm(
@@ -28,28 +36,6 @@ def layer_norm(
 ) -> Traced:
     normed = op.LayerNormalization(states.rows(), weight.get(), bias.get(), epsilon=epsilon)
     return result.of(normed, as_matrix(result.shape))
-
-
-def attention(
-    result: Result, query: Traced, key: Traced, value: Traced, mask: Traced | None, bias: Traced | None
-) -> Traced:
-    """As in torch, a query that sees no key gives zeros."""
-    parts, additive = (query, key, value), []
-    if given := [part for part in (mask, bias) if part is not None]:
-        # ONNX Runtime would convert a boolean mask at every call, and cannot broadcast one over the queries.
-        added = 0.0 if bias is None else bias.get()
-        added = added if mask is None else op.Where(mask.get(), added, -math.inf)
-        if all(part.shape[2] != query.shape[2] for part in given):
-            added = op.Expand(added, shape_value((query.shape[2], 1)))
-        additive = [added]
-    unsplit = [part.transposed[1] for part in parts if part.transposed and part.transposed[0] == SPLIT_HEADS]
-    if len(unsplit) < len(parts):
-        return result.of(op.Attention(*map(Traced.get, parts), *additive))
-    # The operator can also read each head from where the projections left it.
-    joined = [(*part.shape[:2], count(part.shape[2:])) for part in unsplit]
-    heads = query.shape[1]
-    output = op.Attention(*map(Traced.get, unsplit, joined), *additive, q_num_heads=heads, kv_num_heads=heads)
-    return Traced(output, joined[0], unsplit[0].shape, result.dtype).transpose(SPLIT_HEADS)
 
 
 def searchsorted(result: Result, ordered: Traced, wanted: Traced, right: bool = False) -> Traced:

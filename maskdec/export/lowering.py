@@ -9,16 +9,17 @@ from torch.fx.node import map_aggregate, map_arg
 
 from maskdec.export.graph import Value, Values, op
 from maskdec.export.operators import OPERATORS
-from maskdec.export.tensors import Result, Size, Traced, plain, size_value
+from maskdec.export.tensors import Ranges, Result, Size, Traced, plain, size_value
 from modeling_maskdec.errors import MaskDecError
 
 
 class Lowering:
     """A node's result is a `Traced` tensor, or a real one if it follows from the weights alone."""
 
-    def __init__(self, program: ExportedProgram, int8: bool) -> None:
-        self.program, self.int8 = program, int8
+    def __init__(self, program: ExportedProgram, ranges: Ranges | None = None) -> None:
+        self.program, self.ranges = program, ranges
         self.results: dict[Node, Any] = {}
+        self.by_products: Values = {}
         self.sizes: dict[Any, Size] = {}
 
     def run(self, inputs: list[Value]) -> Values:
@@ -31,7 +32,7 @@ class Lowering:
             if node.op == "call_function":
                 self.results[node] = self._call(node)
         results = [Traced.of(self.results[node]).get() for node in program.graph.output_node().args[0]]
-        return program.call_spec.out_spec.unflatten(results)
+        return program.call_spec.out_spec.unflatten([self.by_products.get(one.name, one) for one in results])
 
     def _input(self, node: Node, value: Value) -> Traced:
         example = node.meta["val"]
@@ -61,7 +62,8 @@ class Lowering:
             raise MaskDecError(f"The model uses {node.target}, which the export cannot write as ONNX.")
         example = example if isinstance(example, torch.Tensor) else example[0]
         args = map_aggregate(args, _as_traced)
-        return self._known(OPERATORS[name](Result(self._shape(example), example.dtype, self.int8), *args, **kwargs))
+        result = Result(self._shape(example), example.dtype, self.ranges, self.by_products)
+        return self._known(OPERATORS[name](result, *args, **kwargs))
 
     def _known(self, result: Any) -> Any:
         """Back to a real tensor where an operator passed a constant on, so that what follows is computed now."""

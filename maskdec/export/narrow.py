@@ -9,24 +9,35 @@ from modeling_maskdec.bands import Both, Either, Pattern
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.counters import Layout
 from modeling_maskdec.narrowing import Mask, Narrowing, SparseMask
-from modeling_maskdec.patterns import At, Global
+from modeling_maskdec.patterns import At, Chunked, Global, When
 from modeling_maskdec.sparse import KeyIndex, Tiles, Tiling, tile_each_query
 
+DENSE_TO_LENGTH = 128  # of the source
 
-def takes_long_inputs(config: MaskDecConfig) -> bool:
-    """Up to the default limit, dense masks fit in memory. On short inputs they are quicker too."""
-    return config.max_source_length > MaskDecConfig.max_source_length
+
+def needed_forms(config: MaskDecConfig) -> list[bool]:
+    """Whether each form of the graph is sparse. Dense masks are quicker on short inputs, and tiles on long ones."""
+    if config.max_source_length > MaskDecConfig.max_source_length:  # the model is meant for long ones
+        return [True]
+    covers = [narrow_cover(config.pattern(f"{attention}_pattern")) for attention in ("encoder", "decoder", "cross")]
+    is_windowed = any(cover is not None for cover in covers)
+    return [False, True] if is_windowed and config.max_source_length > DENSE_TO_LENGTH else [False]
 
 
 def narrow_cover(pattern: Pattern | None) -> Pattern | None:
-    """A pattern without `&` that allows all that this one does, and only a few keys to each query, if there is one."""
+    """A pattern that allows all that this one does, and only a few keys to each query, if there is one.
+
+    It has no `&` between sets of keys, since the cheaper side of those is chosen from the data.
+    """
     if isinstance(pattern, Both):
-        left = narrow_cover(pattern.left)
-        return narrow_cover(pattern.right) if left is None else left
+        for side, other in (pattern.left, pattern.right), (pattern.right, pattern.left):
+            if (cover := narrow_cover(side)) is not None:
+                return cover & other if isinstance(other, When) else cover
     if isinstance(pattern, Either):
         left, right = narrow_cover(pattern.left), narrow_cover(pattern.right)
         return None if left is None or right is None else left | right
-    return pattern if isinstance(pattern, At) or (isinstance(pattern, Global) and not pattern.sees_all) else None
+    is_narrow = isinstance(pattern, At | Chunked) or (isinstance(pattern, Global) and not pattern.sees_all)
+    return pattern if is_narrow else None
 
 
 class Tiled(Narrowing):

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from maskdec.export import kernels
+from maskdec.export.attention import attention
 from maskdec.export.graph import Value, op
 from maskdec.export.tensors import Result, Shape, Traced, count, shape_value, size_value, without_leading_ones
 
@@ -60,6 +61,11 @@ def compare(operator: str, result: Result, left: Traced, right: Any) -> Traced:
     return elementwise(operator, result, left, right, dtype=dtype)
 
 
+def floor_divide(result: Result, left: Traced, right: Any) -> Traced:
+    """Div rounds towards 0."""
+    return elementwise("Div", result, elementwise("Sub", result, left, elementwise("Mod", result, left, right)), right)
+
+
 def where(result: Result, condition: Traced, chosen: Any, other: Any) -> Traced:
     return _broadcast("Where", result, [condition, Traced.of(chosen, result.dtype), Traced.of(other, result.dtype)])
 
@@ -79,7 +85,7 @@ def expand(result: Result, tensor: Any, *_unused: Any) -> Traced:
 
 
 def arange(result: Result, stop: Any, **_options: Any) -> Traced:
-    return Traced.of(Result(result.shape, torch.long).of(op.Range(0, Traced.of(stop).get(), 1)), result.dtype)
+    return Traced.of(result._replace(dtype=torch.long).of(op.Range(0, Traced.of(stop).get(), 1)), result.dtype)
 
 
 def transpose(result: Result, tensor: Traced, first: int, second: int) -> Traced:
@@ -114,7 +120,11 @@ def roll(result: Result, tensor: Traced, shifts: Sequence[int], axes: Sequence[i
 
 def cat(result: Result, parts: Sequence[Traced], axis: int = 0) -> Traced:
     filled = [Traced.of(part, result.dtype) for part in parts if count(part.shape) != 0]
-    return filled[0] if len(filled) == 1 else result.of(op.Concat(*(part.get() for part in filled), axis=axis))
+    if len(filled) == 1:
+        return filled[0]
+    joined = result.of(op.Concat(*(part.get() for part in filled), axis=axis))
+    is_step = len(filled) == 2 and axis == 2 and filled[1].shape[2] == 1
+    return replace(joined, appended=(filled[0], filled[1])) if is_step else joined
 
 
 def stack(result: Result, parts: Sequence[Traced], axis: int = 0) -> Traced:
@@ -140,16 +150,28 @@ def cumsum(result: Result, tensor: Traced, axis: int) -> Traced:
 def reduce(operator: str, result: Result, tensor: Traced, axes: Any = (), keepdim: bool = False) -> Traced:
     dtype = torch.long if result.dtype == torch.bool else result.dtype
     value = getattr(op, operator)(Traced.of(tensor, dtype).get(), np.array(axes, np.int64).ravel(), keepdims=keepdim)
-    return Traced.of(Result(result.shape, dtype).of(value), result.dtype)
+    return Traced.of(result._replace(dtype=dtype).of(value), result.dtype)
 
 
 def sort(result: Result, tensor: Traced) -> list[Traced]:
     values, indices = op.TopK(tensor.get(), size_value(tensor.shape[-1]), largest=0, outputs=2)
-    return [result.of(values), Result(result.shape, torch.long).of(indices)]
+    return [result.of(values), result._replace(dtype=torch.long).of(indices)]
 
 
 def along_axis(operator: Callable[..., Value], result: Result, tensor: Traced, axis: int, *others: Traced) -> Traced:
     return result.of(operator(tensor.get(), *(other.get() for other in others), axis=axis))
+
+
+def index_select(result: Result, tensor: Traced, axis: int, index: Traced) -> Traced:
+    if tensor.transposed and tensor.transposed[0][axis] == axis:  # attention may not need the transpose at all
+        order, original = tensor.transposed
+        picked = result._replace(shape=tuple(result.shape[one] for one in order))
+        return index_select(picked, original, axis, index).transpose(order)
+    if len(tensor.shape) == 2 and axis == 1:  # Gather would copy each number by a call of its own
+        return result.of(
+            op.GatherElements(tensor.get(), expand(result._replace(dtype=torch.long), index).get(), axis=1)
+        )
+    return along_axis(op.Gather, result, tensor, axis, index)
 
 
 def filled_with(number: int) -> Callable[..., Traced]:
@@ -167,6 +189,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: partial(elementwise, operator) for name, operator in (ARITHMETIC | LOGIC).items()},
     **{name: partial(compare, operator) for name, operator in COMPARISONS.items()},
     "ne": lambda result, *operands: elementwise("Not", result, compare("Equal", result, *operands)),
+    **dict.fromkeys(("floor_divide", "__floordiv__"), floor_divide),
     "where": where,
     "masked_fill": lambda result, tensor, mask, value: where(result, mask, value, tensor),
     "clamp": clamp,
@@ -177,6 +200,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("full", "full_like"), lambda result, _like, number, **_options: expand(result, number)),
     "arange": arange,
     "transpose": transpose,
+    "mT": lambda result, tensor: transpose(result, tensor, -2, -1),
     "select": select,
     "slice": slice_,
     "flip": flip,
@@ -185,7 +209,7 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "stack": stack,
     "pad": pad,
     "embedding": embedding,
-    "index_select": partial(along_axis, op.Gather),
+    "index_select": index_select,
     "gather": partial(along_axis, op.GatherElements),
     "scatter": partial(along_axis, op.ScatterElements),
     "cumsum": cumsum,
@@ -194,7 +218,9 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     "sort": sort,
     "renamed": lambda result, *tensors: [tensor.viewed(result.shape) for tensor in tensors],
     "searchsorted": kernels.searchsorted,
+    "matmul": lambda result, left, right: result.of(op.MatMul(left.get(), right.get())),
+    "softmax": partial(along_axis, op.Softmax),
     "linear": kernels.linear,
     "layer_norm": kernels.layer_norm,
-    "attention": kernels.attention,
+    "attention": attention,
 }

@@ -4,16 +4,17 @@ import functools
 import itertools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import sympy
 import torch
 from onnx import TensorProto
 
-from maskdec.export.graph import Value, as_value, op
+from maskdec.export.graph import Value, Values, as_value, op
 
 Shape = tuple[Any, ...]  # whole numbers, and sympy's expressions over a `Size` for each length that may change
+Ranges = dict[str, tuple[float, float]]  # the lowest and highest input of each linear layer, by its weight's `Value`
 TYPES = {torch.bool: TensorProto.BOOL, torch.long: TensorProto.INT64, torch.float32: TensorProto.FLOAT}
 
 
@@ -31,6 +32,7 @@ class Traced:
     dtype: torch.dtype
     stacked: tuple[int, Sequence["Traced"]] | None = None  # the axis and the parts, if it is a stack
     transposed: tuple[list[int], "Traced"] | None = None  # the order of axes and the original, if it is a transpose
+    appended: tuple["Traced", "Traced"] | None = None  # the cache and the step, if it is a cache with one step more
 
     @classmethod
     def of(cls, given: Any, dtype: torch.dtype | None = None) -> "Traced":
@@ -45,7 +47,7 @@ class Traced:
         return cls(op.Cast(given.value, to=TYPES[dtype]), given.stored, given.shape, dtype)
 
     def viewed(self, shape: Shape) -> "Traced":
-        return self if shape == self.shape else replace(self, shape=shape, stacked=None, transposed=None)
+        return self if shape == self.shape else Traced(self.value, self.stored, shape, self.dtype)
 
     def get(self, shape: Shape | None = None) -> Value:
         """The value, in the model's shape or in another."""
@@ -112,7 +114,8 @@ class Result(NamedTuple):
 
     shape: Shape
     dtype: torch.dtype
-    int8: bool = False  # whether a product with weights is to be quantised
+    ranges: Ranges | None  # given if products with weights are to be quantised
+    by_products: Values  # what an operator gave besides its output, by the name of the value that it saves computing
 
     def of(self, value: Value, stored: Shape | None = None) -> Traced:
         return Traced(value, self.shape if stored is None else stored, self.shape, self.dtype)

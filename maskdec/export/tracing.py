@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import Dim, ExportedProgram
 
-from maskdec.export.narrow import OneStep, takes_long_inputs, tiled
+from maskdec.export.narrow import OneStep, tiled
 from modeling_maskdec.attention import fast_attention
 from modeling_maskdec.cache import DecodingState, Source, still_needed
 from modeling_maskdec.counters import Layout, names_with
@@ -33,17 +33,17 @@ class Step(nn.Module):
     All three come back with the new steps. The encoder is part of the function, and is moved out of the loop later.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Any, sparse: bool) -> None:
         super().__init__()
         self.model, config = plain_copy(model), model.config
         encoder, decoder = self.model.model.encoder, self.model.model.decoder
         self.names = names_with(decoder.counters)
-        self.forgets = takes_long_inputs(config) and config.decoder_pattern is not None
-        self.takes_blocks = self.forgets and config.cross_pattern is not None
+        self.forgets = sparse and config.decoder_pattern is not None
+        self.takes_blocks = self.forgets and config.cross_pattern is not None and not decoder.walks
         for module in self.model.modules():
             if isinstance(module, Attention):
                 module.kernel = attention
-        if takes_long_inputs(config):
+        if sparse:
             encoder.narrow, decoder.narrow_cross = tiled(encoder.narrow), tiled(decoder.narrow_cross)
         if not self.takes_blocks:
             decoder.narrow = OneStep(**vars(decoder.narrow))

@@ -16,13 +16,15 @@ import importlib.util, json, sys, warnings
 
 assert not any(map(importlib.util.find_spec, ["torch", "transformers", "onnx", "maskdec", "modeling_maskdec"]))
 sys.path.insert(0, sys.argv[1])
+from maskdec_exported.answering import shown_answer
 from predict import Predictor
 
 warnings.simplefilter("ignore")
-predictor = Predictor(sys.argv[1], threads=2)
+predictor = Predictor(sys.argv[1], threads=2, allow_unfamiliar=True)
 for texts in map(json.loads, sys.stdin):
-    ids = [output.ids for (output,) in predictor.answerer.run(texts)]
-    print(json.dumps([ids, predictor.answers(texts)]), flush=True)
+    outputs = [output for (output,) in predictor.answerer.run(texts)]
+    answers = [shown_answer(predictor.tokenizer, *both) for both in zip(outputs, texts)]
+    print(json.dumps([outputs, answers]), flush=True)
 """
 
 
@@ -49,7 +51,7 @@ def bare_python(tmp_path_factory):
 
 @pytest.fixture
 def serve(bare_python):
-    """Opens an export in the bare environment, and gives a function from texts to their ids and their answers."""
+    """Opens an export in the bare environment, and gives a function from texts to their outputs and answers."""
     with ExitStack() as processes:
 
         def start(folder):

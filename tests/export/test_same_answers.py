@@ -4,17 +4,19 @@ from decimal import Context, Decimal
 from pathlib import Path
 from random import Random
 
+import psutil
 import pytest
 from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 from support import STORED, tiny_model
 
-from maskdec import MaskDecTokenizer, Segments, Strided, Window
+from maskdec import At, Chunked, MaskDecTokenizer, Segments, Strided, When, Window
 from maskdec.export import export_model
 from maskdec.loading import load_model
 from maskdec.training import load_recipe
 from maskdec.training.models import new_model
-from modeling_maskdec.pipeline_maskdec import model_answerer
+from modeling_maskdec.answering import shown_answer
+from modeling_maskdec.pipeline_maskdec import answer_texts, model_answerer
 
 pytestmark = pytest.mark.filterwarnings("ignore::modeling_maskdec.errors.MaskDecWarning")
 
@@ -50,6 +52,13 @@ TEXTS = {
 OTHER_SETTINGS = {
     "rotary": {"pre_norm": False, "segment_token_id": 10, "encoder_pattern": Segments() | Strided(2)},
     "alibi": {"decoder_pattern": Window(before=3, after=0) & Strided(2), "trained_temperature": 2.0},
+    # Most queries see no key.
+    "learned": {"cross_pattern": At(position="2*position"), "encoder_pattern": Chunked(3) & When(position=[1, 2])},
+    "none": {
+        **{"null_key": True, "offset_bias": True, "max_source_length": 10_000},
+        "decoder_pattern": Window(before=2, after=0) & When(ids=[1, 2, 3]) | At(position=0),
+        "cross_pattern": When(position=[0, 2, 4]) & At(position="position", after=1),
+    },
 }
 
 
@@ -71,11 +80,15 @@ def assert_same_in_any_batch(model, tokenizer, ask, text):
     @given(st.sampled_from([1, 2, 3, 9, 20]), st.integers(0, 2**16).map(Random))
     def check(rows, random):
         texts = [text(random) for _ in range(rows)]
-        ids, answers = ask(texts)
-        generated = model.generate(**tokenizer(texts, padding=True, return_tensors="pt"))[:, 1:].tolist()
-        assert [through_end(row, tokenizer) for row in ids] == [through_end(row, tokenizer) for row in generated]
-        expected = model_answerer(model, tokenizer, return_scores=True)(texts)
-        assert answers == [best | {"score": pytest.approx(best["score"], rel=1e-3, abs=1e-3)} for (best,) in expected]
+        outputs, answers = ask(texts)
+        generated = model.generate(**tokenizer(texts, padding=True, return_tensors="pt"), allow_unfamiliar=True)
+        expected = model_answerer(model, tokenizer, return_scores=True).run(texts)
+        rows = zip(texts, outputs, answers, generated[:, 1:].tolist(), expected, strict=True)
+        for source, (ids, score, is_cut), answer, tokens, (output,) in rows:
+            assert through_end(ids, tokenizer) == through_end(tokens[: len(output.ids)], tokenizer)
+            assert (is_cut, answer) == (output.is_cut, shown_answer(tokenizer, output, source))
+            if model.generation_config.max_new_tokens or not is_cut:  # else it goes on to the batch's limit
+                assert score == pytest.approx(output.score, rel=1e-3, abs=1e-3)
 
     check()
 
@@ -84,7 +97,7 @@ def test_every_recipe_is_covered():
     assert TEXTS.keys() == {path.stem for path in RECIPE_FILES if not path.name.startswith("launch_")}
 
 
-@pytest.mark.parametrize("recipe", sorted(TEXTS.keys() - {"long-addition"}))
+@pytest.mark.parametrize("recipe", sorted(TEXTS.keys() - {"long-addition", "words"}))
 def test_a_recipe_gives_the_tokens_of_generate(recipe, serve, tmp_path):
     model, tokenizer = model_of(recipe)
     export_model(model, tokenizer, tmp_path, texts=[TEXTS[recipe](Random(0))])
@@ -99,8 +112,21 @@ def test_long_addition_gives_them_too_and_adds_10000_digits(serve, tmp_path):
 
     left, right = ("1" + "".join(Random(seed).choices(DIGITS, k=9_999)) for seed in (0, 1))
     _, (answer, carried) = ask([f"{left}+{right}", "9" * 1_000 + "+1"])
-    assert answer["generated_text"] == str(Context(prec=10_001).add(Decimal(left), Decimal(right)))
-    assert carried["generated_text"] == "1" + "0" * 1_000
+    assert answer == str(Context(prec=10_001).add(Decimal(left), Decimal(right)))
+    assert carried == "1" + "0" * 1_000
+
+
+def test_words_gives_them_too_and_takes_3000_letters_in_little_memory(serve, tmp_path):
+    model, tokenizer = model_of("words")
+    export_model(model, tokenizer, tmp_path)
+    ask = serve(tmp_path)
+    assert_same_in_any_batch(model, tokenizer, ask, TEXTS["words"])
+    (process,) = [child for child in psutil.Process().children() if str(tmp_path) in child.cmdline()]
+    before = process.memory_info().rss
+    long_words = ["box" * 50 + "dish", "mock"]
+    assert ask(long_words)[1] == answer_texts(model, tokenizer, long_words)
+    assert ask(["box" * 1_000])[1][0].count("b o k s") > 990
+    assert process.memory_info().rss - before < 100e6  # ONNX Runtime keeps its peak, and a dense mask takes 800 MB
 
 
 @pytest.mark.parametrize("positions", OTHER_SETTINGS)
