@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from maskdec_io.domains import operand_domain, symbol_domain, text_domain
+from maskdec_io.written import Listed, checksums
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.spelling import FIXED_TOKENS, is_tag
 
@@ -22,6 +23,9 @@ CONFIG_FIELDS_SINCE: dict[int, Fields] = {
     2: dict.fromkeys(["vocabulary", "counters", "row_for_each_token_before", *(f"{one}_bias" for one in ATTENTIONS)]),
     3: {"null_key": False},
 }
+# How the checksums of the Python files in an export of version 1 begin.
+EXPORTED_CODE = {"0bd4c5b3", "0d4ab6a2", "0d73c04e", "6549d477", "6998903a", "7657ed02", "8421cbc8", "8fba408d"}
+EXPORTED_CODE |= {"918d518d", "a7c01ef7", "aa9e4edf", "ccb87077", "cd6d56fc", "edbac8bc", "fd7ce1cb"}
 OPEN_WINDOW = re.compile(r"(Window\((?!before=0, after=0)before=\d+, after=\d+\)) \| Strided\(1\)")
 # The paragraphs of a generated card, before marks set them off from the user's.
 CARD_OPENINGS = (
@@ -123,7 +127,15 @@ def direction(config: Fields, folder: str) -> bool | None:
 
 def export(settings: Fields, tokenizer: Fields, backend: Fields) -> Fields:
     """`export.json` of version 1."""
-    return settings | {"config": model(settings["config"], tokenizer, backend)}
+    config = model(settings["config"], tokenizer, backend)
+    marks = [token for token in config["vocabulary"] if tokenizer["arithmetic"] and not token.isdigit()]
+    return settings | {"config": config | {"source_marks": marks}, "graph": None}
+
+
+def files_of_export(folder: Path) -> Listed:
+    """An export of version 1 has no list of its files. Its code counts as ours only where nobody has edited it."""
+    code = {name: found for name, found in checksums(folder).items() if found and found[:8] in EXPORTED_CODE}
+    return dict.fromkeys(["model.onnx", "export.json", "tokenizer.json", "tokenizer_config.json"]) | code
 
 
 def recipe(values: Fields, version: int) -> Fields:

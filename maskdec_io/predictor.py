@@ -17,7 +17,7 @@ class Predictor:
 
     Args:
         lexicon: Words that are looked up, as a file, a mapping or pairs.
-        threads: How many cores to use. The default is all.
+        threads: How many cores to use. The default is all that this process may use.
         max_new_tokens: The longest answer. The default follows the input's length.
         settings: `sentences`, `align`, `allow_unfamiliar` and `batch_size`, as in the pipeline.
     """
@@ -31,9 +31,9 @@ class Predictor:
         max_new_tokens: int | None = None,
         **settings: Any,
     ) -> None:
-        self.config, self.tokenizer, stored_limit = read_folder(Path(folder))
+        self.config, self.tokenizer, stored_limit, graph_id = read_folder(Path(folder))
         settings["max_new_tokens"] = stored_limit if max_new_tokens is None else max_new_tokens
-        self.network = Network(Path(folder, GRAPH).absolute(), self.config.d_model, self.config.pad_token_id, threads)
+        self.network = Network(Path(folder, GRAPH).absolute(), graph_id, self.config, threads)
         lexicon = lexicon if lexicon is None or isinstance(lexicon, Lexicon) else Lexicon(lexicon)
         self.answerer = Answerer(self.config, self.tokenizer, self._run, scored=True, lexicon=lexicon, **settings)
 

@@ -1,11 +1,14 @@
 """`maskdec export` checks what it writes, quantises on request, and never harms a folder."""
 
+import json
 import re
+import shutil
+from functools import partial
 from unittest import mock
 
 import pytest
 import torch
-from support import tiny_model
+from support import STORED, tiny_model
 
 from maskdec import MaskDecTokenizer
 from maskdec.export import export_model, operators
@@ -13,9 +16,11 @@ from maskdec.export.greedy import Greedy
 from maskdec.export.tracing import plain_copy
 from maskdec.loading import load_model
 from maskdec_cli import main
+from maskdec_io import migrations
 from maskdec_io.predictor import Predictor
-from modeling_maskdec.errors import MaskDecError, MaskDecWarning
-from modeling_maskdec.pipeline_maskdec import answer_texts
+from maskdec_io.written import checksum
+from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.pipeline_maskdec import model_answerer
 
 TEXTS = [f"{left}+{left * 7}" for left in range(100)]
 
@@ -48,18 +53,23 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
-@pytest.mark.filterwarnings("ignore:.*cut short")
+def written(answerer, texts=TEXTS):
+    """The model never ends an answer, so these are cut ones."""
+    return [answerer.tokenizer.decode_answer(output.ids) for (output,) in answerer.run(texts)]
+
+
 def test_int8_replaces_an_export_by_a_smaller_one_and_counts_the_answers_that_change(model, tmp_path, capsys):
     folder, inputs = tmp_path / "export", tmp_path / "inputs.txt"
     assert main(["export", str(model), str(folder)]) == 0
     assert re.fullmatch(r"The graph answers \d{3} inputs as the model does.\n", capsys.readouterr().out)
-    exact, size = Predictor(folder)(TEXTS), (folder / "model.onnx").stat().st_size
-    assert exact == answer_texts(*load_model(model), TEXTS)
+    exact, size = written(Predictor(folder).answerer), (folder / "model.onnx").stat().st_size
+    assert exact == written(model_answerer(*load_model(model)))
 
     inputs.write_text("\r\n".join(TEXTS), encoding="utf-8-sig")
     (folder / "notes.txt").write_text("mine")
     assert main(["export", str(model), str(folder), "--int8", "--check", str(inputs)]) == 0
-    both, twins = list(zip(exact, Predictor(folder)(TEXTS), strict=True)), str.maketrans("13579", "02468")
+    both = list(zip(exact, written(Predictor(folder).answerer), strict=True))
+    twins = str.maketrans("13579", "02468")
     changed = sum(one != other for one, other in both)
     assert changed > sum(one.translate(twins) != other.translate(twins) for one, other in both) < len(TEXTS) / 2
     assert re.search(f"100 inputs .*\nWith int8, {changed} of these answers change", capsys.readouterr().out)
@@ -91,8 +101,56 @@ def test_a_bad_input_to_check_on_is_named(model, tmp_path, capsys):
     assert not (tmp_path / "export").exists()
 
 
-def test_stored_settings_that_an_export_cannot_follow_get_a_warning(model, tmp_path):
+def test_stored_beams_are_refused(model, tmp_path):
     model, tokenizer = load_model(model)
     model.generation_config.num_beams = 3
-    with pytest.warns(MaskDecWarning, match="leaves out the model's stored num_beams"):
-        export_model(model, tokenizer, tmp_path, texts=TEXTS)
+    with pytest.raises(MaskDecError, match="the model stores num_beams"):
+        export_model(model, tokenizer, tmp_path / "export", texts=TEXTS)
+    assert not (tmp_path / "export").exists()
+
+
+def test_an_int8_answer_does_not_depend_on_the_batch(model, tmp_path):
+    export_model(*load_model(model), tmp_path, texts=TEXTS[:1], int8=True)
+    answerer = Predictor(tmp_path).answerer
+    assert written(answerer) == [written(answerer, [text])[0] for text in TEXTS]
+
+
+@pytest.mark.parametrize("has_list", [True, False], ids=["today's", "an earlier release's"])
+def test_exporting_again_keeps_the_users_files_and_refuses_to_replace_an_edit(model, tmp_path, monkeypatch, has_list):
+    export = partial(export_model, *load_model(model), tmp_path, texts=TEXTS[:1])
+    export()
+    script, added = tmp_path / "predict.py", tmp_path / "maskdec_exported" / "mine.py"
+    if not has_list:
+        (tmp_path / "maskdec_files.json").unlink()
+        monkeypatch.setattr(migrations, "EXPORTED_CODE", {checksum(file)[:8] for file in tmp_path.rglob("*.py")})
+    added.write_text("mine")
+    original = script.read_bytes()
+    script.write_bytes(original + b"# mine")
+    before = contents(tmp_path)
+    with pytest.raises(MaskDecError, match=r"holds predict\.py"):
+        export()
+    assert contents(tmp_path) == before
+    script.write_bytes(original)
+    export()
+    assert added.read_text() == "mine"
+
+
+@pytest.mark.parametrize("name", ["model.onnx", "tokenizer.json", "tokenizer_config.json"])
+def test_a_file_from_another_export_is_noticed_either_way(model, tmp_path, name):
+    new, old = tmp_path / "new", shutil.copytree(STORED / "exported-words", tmp_path / "old")
+    export_model(*load_model(model), new, texts=TEXTS[:1])
+    shutil.copy(new / name, old)
+    shutil.copy(STORED / "exported-words" / name, new)
+    with pytest.raises(MaskDecError, match="the files disagree"):
+        Predictor(new)("1+1")
+    if name != "tokenizer_config.json":  # the old model has no record of its spelling
+        with pytest.raises(MaskDecError, match="the files disagree"):
+            Predictor(old)("box")
+
+
+def test_an_edited_direction_is_noticed(model, tmp_path):
+    export_model(*load_model(model), tmp_path, texts=TEXTS[:1])
+    settings = json.loads((file := tmp_path / "tokenizer_config.json").read_bytes())
+    file.write_text(json.dumps(settings | {"reverse": not settings["reverse"]}))
+    with pytest.raises(MaskDecError, match="the files disagree: reverse is"):
+        Predictor(tmp_path)

@@ -99,8 +99,8 @@ def test_the_graph_has_the_documented_inputs_and_outputs(pipe, side):
 
 def test_another_format_version_is_refused(copied):
     settings = json.loads((copied / "export.json").read_bytes())
-    (copied / "export.json").write_text(json.dumps(settings | {"format_version": 2}))
-    with pytest.raises(MaskDecError, match="format version is 2, and this code reads 1"):
+    (copied / "export.json").write_text(json.dumps(settings | {"format_version": 3}))
+    with pytest.raises(MaskDecError, match="format version is 3, and this code reads up to 2"):
         Predictor(copied)
 
 
