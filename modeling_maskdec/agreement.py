@@ -3,13 +3,20 @@
 import json
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from transformers.utils import cached_file
 
 from .configuration_maskdec import described, fits
 from .errors import MaskDecError
 from .spelling import FIXED_TOKENS
+
+# transformers saves each file that an import names. With these, saving the model or the tokenizer writes all the code,
+# so a folder never holds a mix of two releases.
+if TYPE_CHECKING:
+    from .modeling_maskdec import MaskDecModel  # noqa: F401
+    from .pipeline_maskdec import MaskDecPipeline  # noqa: F401
+    from .tokenization_maskdec import MaskDecTokenizer  # noqa: F401
 
 Fields = Mapping[str, Any]
 

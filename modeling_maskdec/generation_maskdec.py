@@ -85,7 +85,7 @@ class MaskDecGenerationMixin(GenerationMixin):
         A source outside the model's domain raises `MaskDecError`, unless `allow_unfamiliar` is set. An answer that is
         cut by a limit which this call did not set lacks its <eos>, and gets a warning.
         """
-        if self.followed is not None:
+        if self.has_trained:
             self.check_record()
         source = self._take_source(inputs, kwargs)
         _move_custom_masks(kwargs, len(source))

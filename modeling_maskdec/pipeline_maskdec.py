@@ -35,7 +35,7 @@ def model_answerer(
     settings = ({} if given is stored else generation_fields(given)) | settings
     limit = chosen_limit(model, settings)
     settings = {name: value for name, value in settings.items() if name not in LIMITS}
-    if return_scores is not False or model.followed is not None:
+    if return_scores is not False or model.has_trained:
         model.check_record()  # the temperature may be that of other weights
     return_scores = model.config.trained_temperature is not None if return_scores is None else return_scores
     search: dict[str, Any] = {}

@@ -28,14 +28,16 @@ def checksums(model: torch.nn.Module) -> list[str]:
 
 
 class MeasuredModel(PreTrainedModel):
-    followed: Any = None  # a config whose limits take in all that `forward` has trained on
+    has_trained = False  # since its weights were last found to have changed
+    _followed: Any = None  # a config whose limits take in all that `forward` has trained on
     _first_record: dict[str, Any] | None = None  # it comes back if its weights do
 
     def follow(self, sources: list[list[int]], targets: list[list[int]]) -> None:
         """Take note of unpadded training rows. A measured model's limits follow them once its weights have changed."""
-        if self.followed is None:
-            self.followed = self.config if self.config.trained_weights is None else copy(self.config)
-        config, domain = self.followed, self.followed.domain
+        self.has_trained = True
+        if self._followed is None:
+            self._followed = self.config if self.config.trained_weights is None else copy(self.config)
+        config, domain = self._followed, self._followed.domain
         widen(config, sources, map(len, targets))
         if config.domain != domain:
             config.trained_operands = None
@@ -56,14 +58,15 @@ class MeasuredModel(PreTrainedModel):
             return  # they are offloaded or sharded, and are checked when they are next loaded
         if (found := checksum(self)) in config.trained_weights:
             return
+        self.has_trained = False
         self._first_record = self._first_record or {name: getattr(config, name) for name in RECORD}
         if found in self._first_record["trained_weights"]:
             config.update(self._first_record)
             return
         run = config.max_symbols_per_letter
-        if self.followed is None:  # only the task's form is known to hold
+        if self._followed is None:  # only the task's form is known to hold
             limits = dict.fromkeys(LIMITS) | {"domain": config.domain and config.domain | {"other_weights": True}}
         else:
-            limits = {name: getattr(self.followed, name) for name in LIMITS}
+            limits = {name: getattr(self._followed, name) for name in LIMITS}
         limits["max_symbols_per_letter"] = run and max(run, limits["max_symbols_per_letter"] or UNMEASURED_RUN)
         config.update(limits | {"trained_weights": checksums(self), "trained_temperature": None})

@@ -13,7 +13,6 @@ from transformers.utils import ADAPTER_CONFIG_NAME, SAFE_WEIGHTS_INDEX_NAME
 from .agreement import check_generation_ids, stored_json
 from .configuration_maskdec import FORMAT_VERSION, MaskDecConfig
 from .errors import MaskDecError
-from .pipeline_maskdec import MaskDecPipeline  # transformers saves the files that the model's file imports
 from .record import MeasuredModel, checksums
 
 AUTO_MAP = {
@@ -39,7 +38,7 @@ class SelfContainedModel(MeasuredModel):
         self.config.format_version = FORMAT_VERSION
         self.config.auto_map = dict(AUTO_MAP)
         self.config.custom_pipelines = {
-            REMOTE_TASK: {"impl": f"pipeline_maskdec.{MaskDecPipeline.__name__}", "pt": ["AutoModelForSeq2SeqLM"]}
+            REMOTE_TASK: {"impl": "pipeline_maskdec.MaskDecPipeline", "pt": ["AutoModelForSeq2SeqLM"]}
         }
         super().save_pretrained(save_directory, *args, **kwargs)
         if (config := Path(save_directory, "config.json")).exists():
@@ -69,7 +68,8 @@ class SelfContainedModel(MeasuredModel):
         model = loaded[0] if isinstance(loaded, tuple) else loaded
         config, folder = model.config, model.config.name_or_path
         if config.format_version < FORMAT_VERSION and cls.migrate is not None and location is not None:
-            config.update(cls.migrate(vars(config), folder, lambda name: stored_json(folder, name, kwargs)))
+            fields = cls.migrate(vars(config), folder, lambda name: stored_json(folder, name, kwargs))
+            config.update({name: fields[name] for name in fields.keys() - kwargs.keys()})  # the caller's choices stay
             config.format_version = FORMAT_VERSION
         if model.can_generate():
             if "generation_config" not in kwargs:

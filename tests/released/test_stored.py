@@ -9,11 +9,13 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoTokenizer
 
+from maskdec import MaskDecError
 from maskdec.loading import load_model
 from maskdec.tasks import recorded_task
 from maskdec.training import load_recipe
 from maskdec.training.models import new_model
 from maskdec_cli import main
+from maskdec_io.predictor import Predictor
 
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
 MODELS = sorted(path.parent for release in RELEASES for path in release.glob("*/answers.json"))
@@ -76,3 +78,22 @@ def test_a_pattern_overrides_only_itself():
     window = "Window(before=2, after=0)"
     plain, changed = load_recipe("pairs", data), load_recipe("pairs", data | {"model.decoder_pattern": window})
     assert vars(changed.model) == vars(plain.model) | {"decoder_pattern": window}
+
+
+@pytest.mark.parametrize("folder", MODELS, ids=named)
+def test_a_stored_model_keeps_to_its_domain(folder):
+    model, tokenizer = AutoModel.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    text = "1+2+3" if tokenizer.arithmetic else "1984"
+    with pytest.raises(MaskDecError, match="This model takes"):
+        model.generate(**tokenizer([text], return_tensors="pt"))
+
+
+@pytest.mark.parametrize("folder", sorted(path for one in RELEASES for path in one.glob("exported-*")), ids=named)
+def test_a_stored_export_keeps_to_its_domain(folder):
+    with pytest.raises(MaskDecError, match="This model takes"):
+        Predictor(folder)(["1984"])
+
+
+def test_a_migration_overwrites_no_choice_and_runs_only_for_old_versions(tmp_path):
+    AutoModel.from_pretrained(RELEASES[0] / "addition", domain=None).save_pretrained(tmp_path)
+    assert AutoModel.from_pretrained(tmp_path).config.domain is None
