@@ -1,25 +1,28 @@
-"""Test any model's masks by what the model does."""
+"""Measure the masks that any model really applies, and check them. This package needs only torch."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any
 
 import torch
 
-from maskdec_audit import caching, given, labels, leaks, packing, soundness, switches
-from maskdec_audit.collated import read_collated
-from maskdec_audit.findings import AuditReport, Check
-from maskdec_audit.modes import evaluating
-from maskdec_audit.probe import NotRun, Probe
-from maskdec_audit.subject import Kind, Subject
-from maskdec_audit.switches import Experiment
-from modeling_maskdec.errors import MaskDecError
+from maskdec_audit import caching, labels, leaks, packing, placement, soundness, switches
+from maskdec_audit.batches import Kind
+from maskdec_audit.errors import AuditError, Imprecise, Inapplicable, NotRun
+from maskdec_audit.expectation import Expectation
+from maskdec_audit.findings import AuditReport, Check, Finding
+from maskdec_audit.instruments import SinglePrecision
+from maskdec_audit.masks import LayerMask, MeasuredMasks, measure
+from maskdec_audit.probe import Probe
+from maskdec_audit.starting import probing
 
-__all__ = ["AuditReport", "audit_model"]
+__all__ = ["AuditError", "AuditReport", "LayerMask", "MeasuredMasks", "audit_model", "measure_masks"]
 
+Experiment = Callable[[Probe], Iterator[Finding | str]]  # a string is a note on what it could judge
 SHORTEST = 7  # room for a prompt, a step of two tokens and a step of one
 
 QUESTIONS = {
+    "expect": "does each layer see what it should, and no more?",
     "future": "are later tokens hidden?",
     "padding": "is padding hidden?",
     "padding amount": "does padding on the right leave the result as it was?",
@@ -38,13 +41,16 @@ QUESTIONS = {
     "labels": "do the labels leave out padding and document starts?",
 }
 NO_COMPARISON = ("finite", "labels")  # these checks need no repeatable model
+ADVICE = ("padding side", "empty source", "backends", "packing")  # on the audit's own batches these can only warn
 
 
 def audit_model(
     model: Callable[..., Any],
     *,
-    batch: Mapping[str, Any] | None = None,
+    batch: Any = None,
     documents: Any = None,
+    expect: Any = None,
+    step: caching.Step | None = None,
     kind: Kind | None = None,
     vocab_size: int | None = None,
     pad_token_id: int | None = None,
@@ -52,79 +58,114 @@ def audit_model(
 ) -> AuditReport:
     """Test whether later tokens, padding, other rows or other documents reach a real position, and for other mistakes.
 
-    The model's mode, weights and gradients, and torch's random state, are left as they were.
+    The model's mode, weights and gradients, and the random states, are left as they were.
 
     Args:
-        model: A transformers text model, or any module or function from token ids [batch, length] to outputs
-            [batch, length, features]. An encoder-decoder gets the source's ids and then the target's. Parameters named
-            `attention_mask` and `decoder_attention_mask` get masks that hold 1 at real tokens and 0 at padding.
-        batch: What your collator made. The audit then tests `model(**batch)` in place of batches of its own.
+        model: A transformers model, or any module or function from token ids [batch, length] to outputs
+            [batch, length, features] or [batch, features]. An encoder-decoder gets the source's ids and then the
+            target's. Parameters named `attention_mask` and `decoder_attention_mask` get masks with 1 at real tokens.
+        batch: What your collator made, or one tensor. The audit then tests `model(**batch)` in place of batches of
+            its own. The input may be floats [batch, time, features].
         documents: With `batch`, the number of each token's document, in the shape of `input_ids`; for an
             encoder-decoder, a tuple of the source's and the target's. By default, `position_ids` tell.
-        kind: "encoder", "decoder" or "encoder-decoder". A transformers model's config gives this and the next two.
-        vocab_size: How many token ids there are.
+        expect: What each layer should see: a pattern, a boolean tensor, a FlexAttention `mask_mod` or a `BlockMask`,
+            or a list with one for each layer. For an encoder-decoder it describes the decoder, and a dict may describe
+            "encoder", "decoder" and "cross".
+        step: Your own cached step, `outputs, cache = step(new_inputs, cache)`, whose first cache is None.
+        kind: "encoder", "decoder" or "encoder-decoder". A transformers config tells it, and so does `expect`.
+        vocab_size: How many token ids there are, where no config or embedding tells.
         pad_token_id: The id that your data is padded with.
-        length: The length of the test sequences. Raise it to reach a path for long inputs.
+        length: The length of the test sequences. Raise it past a window, or to reach a path for long inputs.
     """
     if length < SHORTEST:
-        raise MaskDecError(f"length must be at least {SHORTEST}, not {length}")
+        raise AuditError(f"length must be at least {SHORTEST}, not {length}")
     if documents is not None and batch is None:
-        raise MaskDecError("documents describes the tokens of a batch, so pass batch too")
-    subject = Subject(model, kind, vocab_size, pad_token_id)
-    with evaluating(model), torch.random.fork_rng(devices=[]):
-        if batch is None:
-            probe, experiments = Probe.on_random_ids(subject, length), _for_random_ids(subject)
-        else:
-            probe, experiments = Probe.on_batch(subject, read_collated(subject, batch, documents)), _for_batch(subject)
+        raise AuditError("documents describes the tokens of a batch, so pass batch too")
+    start = partial(probing, model, batch, documents, vocab_size=vocab_size, pad_token_id=pad_token_id, length=length)
+    if kind is None and callable(model) and not hasattr(getattr(model, "config", None), "get_text_config"):
+        if expect is None:
+            raise AuditError("with no transformers config, pass kind ('encoder', 'decoder' or 'encoder-decoder')")
+        with start(kind=None) as probe:
+            is_decoder = probe.subject.kind == "encoder" and Expectation(expect, probe).may_stop(probe).all()
+            kind = "decoder" if is_decoder else probe.subject.kind
+    with start(kind=kind) as probe:
+        experiments = _experiments(probe, None if expect is None else Expectation(expect, probe), step)
         checks = {name: _check(name, experiment, probe) for name, experiment in experiments.items()}
-    return AuditReport(subject.name, subject.kind, checks)
+    return AuditReport(probe.subject.name, probe.subject.kind, checks)
 
 
-def _for_random_ids(subject: Subject) -> dict[str, Experiment]:
-    has_target, has_both = subject.kind != "encoder", subject.kind == "encoder-decoder"
-    in_training: list[Experiment] = [*([leaks.future] if has_target else []), leaks.padding, leaks.other_rows]
-    table: list[tuple[str, Experiment, bool]] = [
-        ("future", leaks.future, has_target),
+def measure_masks(
+    model: Callable[..., Any],
+    batch: Any = None,
+    *,
+    kind: Kind | None = None,
+    vocab_size: int | None = None,
+    pad_token_id: int | None = None,
+    length: int | None = None,
+) -> MeasuredMasks:
+    """What each layer really lets each query see, in evaluation mode. It takes one forward pass for each position.
+
+    The arguments are those of `audit_model`. By default the length is 8, or crosses a short window in the config.
+    """
+    if length is not None and length < 3:
+        raise AuditError(f"length must be at least 3, not {length}")
+    with probing(model, batch, None, kind, vocab_size, pad_token_id, length or 8) as probe:
+        try:
+            probe.require_repeatable()
+            probe = probe if length else probe.past_short_windows()
+            return measure(probe, probe.plain if probe.given else probe.plain.rows(slice(1)))
+        except NotRun as reason:
+            raise AuditError(f"the masks of {probe.subject.name} cannot be measured: {reason}") from reason.__cause__
+
+
+def _experiments(probe: Probe, expected: Expectation | None, step: caching.Step | None) -> dict[str, Experiment]:
+    kind, own = probe.subject.kind, not probe.given
+    may_stop = expected.may_stop(probe) if expected else torch.ones(probe.lengths[probe.subject.sides[-1]]).bool()
+    has_target, has_both = kind != "encoder", kind == "encoder-decoder"
+    # A mask may be meant to show later tokens, but never to a position that is trained to predict them.
+    is_causal = has_target and (bool(may_stop.all()) or labels.token_labels(probe.subject, probe.plain) is not None)
+    leak_checks: list[tuple[str, Any, Any]] = [
+        ("expect", expected and expected.check, expected),
+        ("packing", packing.packed_batch, probe.given),
+        ("future", leaks.future, is_causal),
         ("padding", leaks.padding, True),
-        ("padding amount", leaks.padding_amount, True),
-        ("batch", leaks.batch, True),
+    ]
+    in_training = [*(experiment for _, experiment, applies in leak_checks if applies), leaks.other_rows]
+    table = [
+        *leak_checks,
+        ("padding amount", placement.padding_amount, True),
+        ("batch", leaks.rows, True),
         ("training", partial(switches.training, in_training), True),
         ("source", soundness.source, has_both),
-        ("cache", caching.cache, has_target),
-        ("cache window", caching.cache_window, has_target and bool(subject.windows)),
+        ("cache", partial(caching.cache, step, may_stop), step or (own and has_target)),
+        ("cache window", caching.cache_window, own and is_causal and probe.subject.config.windows),
         ("finite", soundness.finite, True),
-        ("hidden tokens", soundness.hidden_tokens, True),
-        ("hidden keys", soundness.hidden_keys, has_target),
-        ("padding side", leaks.padding_side, True),
-        ("empty source", leaks.empty_source, has_both),
-        ("backends", switches.backends, True),
-        ("packing", packing.ways_to_pack, subject.kind == "decoder"),
+        ("hidden tokens", soundness.hidden_tokens, own),
+        ("hidden keys", soundness.hidden_keys, own and is_causal and not (expected and "cross" in expected.rules)),
+        ("padding side", placement.padding_side, True),
+        ("empty source", leaks.empty_source, own and has_both),
+        ("backends", switches.backends, own),
+        ("packing", packing.ways_to_pack, own and kind == "decoder"),
+        ("labels", labels.labels, probe.given),
     ]
     return {name: experiment for name, experiment, applies in table if applies}
 
 
-def _for_batch(subject: Subject) -> dict[str, Experiment]:
-    leak_checks: dict[str, Experiment] = {"packing": packing.packed_batch}
-    if subject.kind != "encoder":
-        leak_checks["future"] = given.future
-    leak_checks |= {"padding": given.padding, "batch": given.rows}
-    others: dict[str, Experiment] = {"training": partial(switches.training, list(leak_checks.values()))}
-    if subject.kind == "encoder-decoder":
-        others["source"] = soundness.source
-    return leak_checks | others | {"finite": soundness.finite, "labels": labels.labels}
-
-
 def _check(name: str, experiment: Experiment, probe: Probe) -> Check:
-    check = partial(Check, name, QUESTIONS[name])
-    required = name == "future" or (name == "packing" and bool(probe.plain.documents))
-    findings = []
+    results: list[Any] = []
+    reason, required = None, probe.given or name not in ADVICE
     try:
-        if name not in NO_COMPARISON and not probe.repeatable:
-            raise NotRun("the model gives different outputs for the same input")
-        for finding in experiment(probe):
-            findings.append(finding)  # one by one, to keep those found before a stop
-        if name not in NO_COMPARISON and not findings and probe.context_effect == 0:
-            probe.require_signal()
-    except NotRun as reason:
-        return check(tuple(findings), str(reason), required)
-    return check(tuple(findings), None, required)
+        if name not in NO_COMPARISON:
+            probe.require_repeatable()
+        try:
+            results.extend(experiment(probe))  # it keeps those found before a stop
+        except Imprecise:
+            results = ["it ran in float32, since the model's own rounding could hide a fault"]
+            results.extend(experiment(probe.under(SinglePrecision())))
+        if name not in NO_COMPARISON and not any(isinstance(each, Finding) for each in results):
+            probe.context_effect or probe.require_signal()
+    except NotRun as stop:
+        reason, required = str(stop), required and not isinstance(stop, Inapplicable)
+    findings = tuple(each for each in results if isinstance(each, Finding))
+    note = "; ".join(dict.fromkeys(each for each in results if isinstance(each, str)))
+    return Check(name, QUESTIONS[name], findings, reason, required, note)

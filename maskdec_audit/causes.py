@@ -1,13 +1,17 @@
-"""From the shape of a leak, and from how the attention calls were masked, to the mistake that most likely made it."""
+"""From the shape of a leak, and from how the attention calls were masked, to the mistake that most likely made it.
 
-import contextlib
+Where the evidence points to none, the cause is empty.
+"""
+
+import bisect
+from collections.abc import Callable
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
 from maskdec_audit.instruments import Attention
-from maskdec_audit.probe import End, Leak, NotRun, Probe
 
 TRANSPOSED = "the causal mask is transposed or inverted, so it shows the future and hides the past; keep key <= query"
 ONE_TOO_FAR = "the causal mask is off by one and shows the next token; keep key <= query, as in tril(diagonal=0)"
@@ -24,13 +28,12 @@ FINITE_FILL = (
     "give such a row zero weights"
 )
 EMPTY_ROW = "a query has no allowed key, and the softmax of a row of -inf is NaN; give such a row zero weights"
-OVERFLOW = "an overflow (half precision ends at 65,504), or weights that are not finite"
 INVERTED_PAD_MASK = "the pad mask is inverted; libraries differ on whether True means 'attend' or 'ignore'"
 NO_PAD_MASK = "the pad mask is missing here, hides rows where it should hide columns, or is made from the wrong pad id"
-OUTSIDE_ATTENTION = (
-    "the attention masks look right, so something else mixes positions: a convolution, a pooling, a norm over the "
-    "sequence, or positions and masks that are computed from the hidden tokens' ids"
+SOME_LATER_KEYS = (
+    "the mask shows some later keys and hides others; if it is meant to, say so with expect= or with labels"
 )
+POOLING = "the pooling reads padded positions; average over the real ones, or take the last real one"
 PADDING_COUNTED = "padding is counted: in a mean, a softmax's sum, a length or positions taken from the end"
 THREE_DIMENSIONS = (
     "a mask of shape [batch, query, key] is broadcast over the heads, so head h gets the mask of row h; "
@@ -55,10 +58,6 @@ CACHE_WINDOW = (
 NO_SOURCE = "the cross mask is empty, or the encoder's output never reaches the decoder"
 ONLY_IN_TRAINING = "the model takes another path when self.training is set"
 BATCH_STATISTICS = "a batch norm takes its statistics over all rows and positions, padding and later tokens included"
-BACKENDS_DIFFER = (
-    "one backend lacks a mask, a window, a bias or a cap on the scores that the other applies; train and serve with "
-    "the same one"
-)
 CACHE_STOPS_PACKING = (
     "with a cache, transformers ignores the restarts of position_ids; pass use_cache=False or set it in the config"
 )
@@ -74,10 +73,7 @@ PLAIN_CAUSAL_MASK = (
 PLAIN_GIVEN_MASK = "the mask is a plain one that knows no documents; AND it with document[query] == document[key]"
 BOUNDARY_OFF_BY_ONE = "the block mask is off by one at a boundary, and counts a token to the document beside it"
 WRONG_BLOCKS = "the blocks of the mask are not the documents"
-STATE_CROSSES = (
-    "no attention mask lets this through, so something else does: a convolution, a recurrent state or a kernel that "
-    "was not told the boundaries (seq_idx, cu_seq_lens)"
-)
+UNTOLD_BOUNDARIES = "; a kernel or a recurrent state must be told the boundaries (seq_idx, cu_seq_lens)"
 NO_LABELS = "truncation or a prompt mask has set every label to -100"
 LABELLED_PADDING = "the labels were copied or padded with the pad id; set them to -100 at padding"
 LABELLED_START = "the labels were joined like the ids; set the label of each document's first token to -100"
@@ -86,49 +82,71 @@ UNSHIFTED_LABELS = "decoder_input_ids are not shifted; they must be the labels m
 SHIFTED_TWICE = "most transformers decoders shift the labels themselves, and would learn the token after the next"
 
 
-def safe_packing(ways: list[str]) -> str:
-    if not ways:
-        return "none of these ways keeps documents apart; give each its own row, or test your own way with batch="
-    return f"the model hides other documents only in some calls. Safe: {'; or '.join(ways)}"
+@dataclass(frozen=True)
+class Evidence:
+    calls: list[tuple[Attention, Tensor]]  # each attention call in the leak's row, with the pairs that it must hide
+    measured: Tensor | None  # the first measured mask that shows the leak
+    convolves: bool
+    pooled: bool  # the leak shows in a pooled output alone
+
+    def cause(self, of_mask: Callable[[Tensor], str]) -> str:
+        """`of_mask` judges a mask of the wrong shape."""
+        for call, forbidden in self.calls:
+            leaking = forbidden & (call.allowed | call.filled)
+            if leaking.any():
+                return _misapplied(call, leaking) or of_mask(call.allowed)
+        return POOLING if self.pooled else outside_attention(self.convolves) if self.calls else ""
 
 
-def of_cache(query: int, prompt: int) -> str:
-    """By the first position that differs: in the prompt, in the step of two tokens, or after it."""
-    if query < prompt:
-        return CACHE_FIRST_PASS
-    return CACHE_MISALIGNED if query < prompt + 2 else CACHE_LATER_STEP
+def _misapplied(call: Attention, leaking: Tensor) -> str | None:
+    """The cause where the mask may have the right shape but is applied in the wrong way."""
+    if call.mask_added:
+        return MASK_ADDED
+    if call.filled[leaking].all():
+        return TRANSPOSED if call.allowed.triu(1).any() and not call.allowed.tril(-1).any() else FINITE_FILL
+    if call.zeroed_after[leaking].all():
+        return ZEROED_AFTER
+    return MULTIPLIED if call.zero_score[leaking].all() else None
 
 
-def of_packing_leak(calls: list[Attention], across: Tensor, queries: Tensor, keys: Tensor, given_mask: bool) -> str:
-    """`across` holds the pairs of real tokens in different documents; `queries` and `keys` number the documents."""
-    culprit = _letting_through(calls, across)
-    if culprit is None:
-        return STATE_CROSSES
-    if cause := _misapplied(culprit, across):
-        return cause
-    leaking = culprit.allowed & across
-    # A plain mask, windowed or not, treats all pairs at one distance alike.
-    distance = torch.arange(len(queries))[:, None] - torch.arange(len(keys))
-    as_near = across & torch.isin(distance, distance[leaking].unique())
-    if leaking[as_near].all() and leaking[distance > 1].any():
-        return PLAIN_GIVEN_MASK if given_mask else PLAIN_CAUSAL_MASK
-    inside = ~_at_boundary(queries)[:, None] & ~_at_boundary(keys)
-    return WRONG_BLOCKS if (leaking & inside).any() else BOUNDARY_OFF_BY_ONE
+def outside_attention(convolves: bool) -> str:
+    hint = ", and the model runs a convolution" if convolves else ""
+    return f"no attention mask lets this through, so something else mixes positions{hint}"
 
 
-def of_future_mask(calls: list[Attention], later: Tensor) -> str:
-    """From the masks alone. `later` holds the pairs of real tokens whose key comes after the query."""
-    culprit = _letting_through(calls, later)
-    if culprit is None:
-        return OUTSIDE_ATTENTION if calls else NO_CAUSAL_MASK
-    return _misapplied(culprit, later) or _wrong_triangle(culprit.allowed) or NO_CAUSAL_MASK
+def of_future(joined_by_or: bool, evidence: Evidence) -> str:
+    def of_mask(allowed: Tensor) -> str:
+        shown = allowed.any(0)  # all but the padding
+        allowed = allowed[shown][:, shown] if allowed.diagonal().any() else allowed
+        if not allowed.tril(-1).any():
+            return TRANSPOSED
+        if not allowed.triu(2).any() and allowed.diagonal(1).all():
+            return ONE_TOO_FAR
+        return JOINED_BY_OR if joined_by_or else NO_CAUSAL_MASK if torch.equal(allowed, allowed.mT) else SOME_LATER_KEYS
+
+    return evidence.cause(of_mask) or ("" if evidence.measured is None else of_mask(evidence.measured))
 
 
-def of_pad_mask(calls: list[Attention], forbidden: Tensor) -> str:
-    culprit = _letting_through(calls, forbidden)
-    if culprit is None:
-        return OUTSIDE_ATTENTION if calls else NO_PAD_MASK
-    return _misapplied(culprit, forbidden) or NO_PAD_MASK
+def of_padding(real: Tensor, joined_by_or: bool, evidence: Evidence) -> str:
+    shaped = JOINED_BY_OR if joined_by_or else NO_PAD_MASK
+    return evidence.cause(lambda allowed: shaped if allowed[:, real].any() else INVERTED_PAD_MASK)
+
+
+def of_packing(queries: Tensor, keys: Tensor, across: Tensor, given_mask: bool, evidence: Evidence) -> str:
+    """`queries` and `keys` number the documents; `across` holds the pairs of real tokens in different ones."""
+
+    def of_mask(allowed: Tensor) -> str:
+        leaking = allowed & across
+        # A plain mask, windowed or not, treats all pairs at one distance alike.
+        distance = torch.arange(len(queries))[:, None] - torch.arange(len(keys))
+        as_near = across & torch.isin(distance, distance[leaking].unique())
+        if leaking[as_near].all() and leaking[distance > 1].any():
+            return PLAIN_GIVEN_MASK if given_mask else PLAIN_CAUSAL_MASK
+        inside = ~_at_boundary(queries)[:, None] & ~_at_boundary(keys)
+        return WRONG_BLOCKS if (leaking & inside).any() else BOUNDARY_OFF_BY_ONE
+
+    cause = evidence.cause(of_mask)
+    return cause + UNTOLD_BOUNDARIES if cause == outside_attention(evidence.convolves) else cause
 
 
 def _at_boundary(documents: Tensor) -> Tensor:
@@ -137,77 +155,31 @@ def _at_boundary(documents: Tensor) -> Tensor:
     return functional.pad(changes, (1, 0)) | functional.pad(changes, (0, 1))
 
 
-def _wrong_triangle(reach: Tensor) -> str | None:
-    if not reach.tril(-1).any():
-        return TRANSPOSED
-    return None if reach.triu(2).any() else ONE_TOO_FAR
+def of_other_mask(padded: Tensor, bare: Tensor) -> str:
+    """The masks of the same real tokens, in a padded batch and without the padding."""
+    if padded.triu(1).any() == bare.triu(1).any():
+        return "the real tokens get another mask when there is padding"
+    causal, other = ("without", "with") if padded.triu(1).any() else ("with", "without")
+    return (
+        f"the attention is causal {causal} padding and not {other} it. An is_causal flag counts only when no mask is "
+        "passed, so check that it agrees with the mask"
+    )
+
+
+def safe_packing(ways: list[str]) -> str:
+    if not ways:
+        return "none of these ways keeps documents apart; give each its own row, or test your own way with batch="
+    return f"the model hides other documents only in some calls. Safe: {'; or '.join(ways)}"
+
+
+def of_cache(query: int, stops: list[int]) -> str:
+    """By the first step that differs: the prompt, a step of several tokens, or a step of one."""
+    step = bisect.bisect_right(stops, query)
+    if not step:
+        return CACHE_FIRST_PASS
+    return CACHE_MISALIGNED if stops[step] - stops[step - 1] > 1 else CACHE_LATER_STEP
 
 
 def hidden_token(token: int, pad_token_id: int | None) -> str:
     pad = "" if pad_token_id in (None, token) else f", while the pad id is {pad_token_id}"
     return f"the mask is made from ids != {token}{pad}; make it from attention_mask, or from an id that only pads"
-
-
-def of_future_leak(probe: Probe, leak: Leak) -> str:
-    calls = _calls(probe, leak) if probe.sides_differ else []
-    culprit = _letting_through(calls, leak.size > 0)
-    if culprit and (cause := _misapplied(culprit, leak.size > 0)):
-        return TRANSPOSED if cause == FINITE_FILL and not culprit.allowed.tril(-1).any() else cause
-    if calls and not culprit:
-        return OUTSIDE_ATTENTION
-    # One layer's mask shows the mistake more plainly than the whole model, where each layer carries it further.
-    if cause := _wrong_triangle(culprit.allowed if culprit else leak.reach):
-        return cause
-    return JOINED_BY_OR if _joined_by_or(probe) else NO_CAUSAL_MASK
-
-
-def of_padding_leak(probe: Probe, leak: Leak) -> str:
-    calls = _calls(probe, leak)
-    if leak.query_side != leak.key_side and "source" not in probe.plain_outputs:
-        calls = _calls(probe, Leak(leak.batch, "source", "source", leak.size, leak.reach)) + calls
-    real = leak.batch.real[leak.key_side][0]
-    for call in calls:
-        queries = leak.batch.real["source" if len(call.allowed) != len(leak.size) else leak.query_side][0]
-        forbidden = queries[:, None] & ~real
-        if not (forbidden & (call.allowed | call.filled)).any():
-            continue
-        if cause := _misapplied(call, forbidden):
-            return cause
-        if not call.allowed[:, real].any():
-            return INVERTED_PAD_MASK
-        return JOINED_BY_OR if leak.key_side == "target" and _joined_by_or(probe) else NO_PAD_MASK
-    return OUTSIDE_ATTENTION if calls else NO_PAD_MASK
-
-
-def _calls(probe: Probe, leak: Leak) -> list[Attention]:
-    with contextlib.suppress(NotRun):
-        return probe.watch(leak.batch, leak.query_side, leak.key_side)
-    return []
-
-
-def _letting_through(calls: list[Attention], forbidden: Tensor) -> Attention | None:
-    return next((call for call in calls if ((call.allowed | call.filled) & forbidden).any()), None)
-
-
-def _misapplied(call: Attention, forbidden: Tensor) -> str | None:
-    """The cause where the mask may have the right shape but is applied in the wrong way."""
-    leaking = forbidden & (call.allowed | call.filled)
-    if call.mask_added:
-        return MASK_ADDED
-    if call.filled[leaking].all():
-        return FINITE_FILL
-    if call.zeroed_after[leaking].all():
-        return ZEROED_AFTER
-    return MULTIPLIED if call.zero_score[leaking].all() else None
-
-
-def _joined_by_or(probe: Probe) -> bool:
-    """Under OR, padding is hidden only where it also lies in the future."""
-
-    def leaks(end: End) -> bool:
-        return probe.leak(lambda: probe.padded(probe.batch(), "target", 2, end, pad_id=False), "target") is not None
-
-    with contextlib.suppress(NotRun):
-        future_leaks = probe.leak(probe.batch, "target", future=True) is not None
-        return future_leaks and probe.can_pad("target") and leaks("left") and not leaks("right")
-    return False

@@ -1,71 +1,104 @@
-"""Read what a collator made: its ids, which of them are padding, and which document each belongs to."""
+"""Read what a collator made: its inputs, which of them are padding, and which document each belongs to."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from maskdec_audit.subject import ID_NAMES, MASK_NAMES, Batch, Side, Subject
-from modeling_maskdec.errors import MaskDecError
+from maskdec_audit.batches import IGNORED, LENGTHS, Batch, Side
+from maskdec_audit.configs import PLACEHOLDERS
+from maskdec_audit.errors import AuditError
+from maskdec_audit.subject import ID_NAMES, MASK_NAMES, Subject
 
-IGNORED = -100  # the label of a position without a loss
-LABEL_NAMES = ("labels", "shift_labels")
+LABEL_NAMES = ("shift_labels", "labels", "targets")
 POSITION_NAMES = ("position_ids", "decoder_position_ids")
 
 
-def read_collated(subject: Subject, collated: Any, documents: Any) -> Batch:
+def fields_of(collated: Any) -> dict[str, Any]:
+    """A lone tensor is the model's first argument."""
+    if hasattr(collated, "shape"):
+        collated = {ID_NAMES[0]: collated}
     if not isinstance(collated, Mapping):
-        raise MaskDecError(f"batch must be the dict that your collator made, not {type(collated).__name__}")
-    fields = {name: _as_tensor(name, value) for name, value in collated.items() if value is not None}
-    if subject.kind == "encoder-decoder" and "decoder_input_ids" not in fields and "labels" in fields:
-        fields["decoder_input_ids"] = _decoder_input_ids(subject, fields["labels"])
-    labels = {name: fields.pop(name) for name in LABEL_NAMES if name in fields}
+        raise AuditError(f"batch must be the dict that your collator made, or a tensor, not {type(collated).__name__}")
+    return {name: _as_tensor(name, value) for name, value in collated.items() if value is not None}
 
-    ids, real, numbers = {}, {}, {}
+
+def read_collated(subject: Subject, collated: Mapping[str, Any], documents: Any) -> Batch:
+    fields, labels = dict(collated), collated.get("labels")
+    inputs, real, numbers, labels_alone = {}, {}, {}, False
     told = _told_documents(subject, documents)
     for side, ids_name, mask_name, positions in zip(subject.sides, ID_NAMES, MASK_NAMES, POSITION_NAMES, strict=False):
-        ids[side] = _checked_ids(subject, ids_name, fields.pop(ids_name, None))
-        mask = _token_mask(mask_name, fields.get(mask_name), ids[side])
-        side_labels = labels.get("labels") if side == subject.sides[-1] else None
-        real[side] = mask != 0 if mask is not None else ~_unmarked_padding(subject, side, ids[side], side_labels)
+        name = _input_name(subject, fields, ids_name)
+        if name is None and ids_name == ID_NAMES[1] and isinstance(labels, Tensor):
+            name, fields[ids_name], labels_alone = ids_name, _decoder_input_ids(subject, labels), True
+        if name is None:
+            raise AuditError(f"the batch holds no {ids_name}, and nothing under a name that the model takes first")
+        subject.input_names[side], inputs[side] = name, _checked_input(subject, name, fields.pop(name))
+        grid = inputs[side].flatten(2)[..., 0] if inputs[side].ndim > 2 else inputs[side]
+        mask = _token_mask(fields, mask_name, grid)
+        side_labels = labels if side == subject.sides[-1] else None
+        real[side] = mask != 0 if mask is not None else ~_unmarked_padding(subject, side, grid, side_labels)
         marks: Tensor | None
         if side in told:
-            marks = _like(ids[side], "documents", told[side])
+            marks = _like(grid, "documents", told[side])
         else:
-            marks = _document_marks(fields, positions, mask, ids[side], real[side])
+            marks = _document_marks(fields, positions, mask, grid, real[side])
         if marks is not None and (numbered := _numbered(marks, real[side])).any():
             numbers[side] = numbered
-    return Batch(ids, real, arguments=fields, documents=numbers, labels=labels)
+    return Batch(inputs, real, arguments=fields, documents=numbers, labels_alone=labels_alone)
+
+
+def landmarks(subject: Subject, batch: Batch, compared: Collection[int], embedded: list[Side]) -> dict[Side, Tensor]:
+    """The ids that must stay: padding, special ones, and the ends of each document, which may be separators."""
+    special = [*subject.config.token_ids("pad", "bos", "eos", "sep", *PLACEHOLDERS), *compared]
+    fixed = {}
+    for side in embedded:
+        fixed[side] = ~batch.real[side] | torch.isin(batch.inputs[side], torch.tensor(special, dtype=torch.long))
+        if side in batch.documents:
+            boundary = batch.documents[side].diff() != 0
+            fixed[side][:, 1:] |= boundary
+            fixed[side][:, :-1] |= boundary
+    return fixed
 
 
 def _as_tensor(name: str, value: Any) -> Any:
-    if isinstance(value, np.ndarray | list) and name in (*ID_NAMES, *MASK_NAMES, *POSITION_NAMES, *LABEL_NAMES):
+    is_array = getattr(getattr(value, "dtype", None), "kind", "") in ("b", "i", "f")  # numpy's
+    if is_array or (isinstance(value, list) and name in (*ID_NAMES, *MASK_NAMES, *POSITION_NAMES, *LABEL_NAMES)):
         try:
             return torch.as_tensor(value)
         except (ValueError, TypeError, RuntimeError) as error:
-            raise MaskDecError(f"{name} is not a tensor, nor rows of numbers of one length; pad it first") from error
-    return torch.as_tensor(value) if isinstance(value, np.ndarray) and value.dtype.kind in "bif" else value
+            raise AuditError(f"{name} is not a tensor, nor rows of numbers of one length; pad it first") from error
+    return value
 
 
-def _checked_ids(subject: Subject, name: str, ids: Any) -> Tensor:
-    if ids is None:
-        raise MaskDecError(f"the batch holds no {name}{' and no labels' if name == 'decoder_input_ids' else ''}")
-    if not isinstance(ids, Tensor) or ids.ndim != 2 or ids.is_floating_point() or not ids.numel():
-        raise MaskDecError(f"{name} must be a tensor of integers with the shape [batch, length]")
-    return ids.cpu().long()
+def _input_name(subject: Subject, fields: Mapping[str, Any], ids_name: str) -> str | None:
+    """The field that holds a side's ids, or else its floats."""
+    names = [ids_name, ids_name.replace("input_ids", "inputs_embeds")]
+    if ids_name == ID_NAMES[0]:
+        names.append(getattr(subject.model, "main_input_name", ids_name))
+    if not subject.config:
+        floats = [name for name, value in fields.items() if isinstance(value, Tensor) and value.is_floating_point()]
+        names += [name for name in (*subject.positional, *floats) if getattr(fields.get(name), "ndim", 0) > 1]
+    return next((name for name in names if name in fields and not name.endswith(("mask", *LABEL_NAMES[:2]))), None)
+
+
+def _checked_input(subject: Subject, name: str, values: Any) -> Tensor:
+    is_tensor = isinstance(values, Tensor) and values.numel()
+    if is_tensor and values.is_floating_point() and values.ndim > 1:
+        return values.detach().cpu().mT if subject.features_first and values.ndim == 3 else values.detach().cpu()
+    if not is_tensor or values.ndim != 2:
+        raise AuditError(f"{name} must be a tensor of ids [batch, length], or of floats [batch, time, features]")
+    return values.cpu().long()
 
 
 def _decoder_input_ids(subject: Subject, labels: Tensor) -> Tensor:
-    """What a transformers model makes of labels that come alone."""
+    """What a model makes of labels that come alone."""
     if prepare := getattr(subject.model, "prepare_decoder_input_ids_from_labels", None):
         return prepare(labels)
-    start = subject.token_ids("decoder_start")
-    if not start or subject.pad_token_id is None:
-        raise MaskDecError("the batch needs decoder_input_ids, since the model does not say how labels become them")
-    shifted = torch.cat([torch.full_like(labels[:, :1], start[0]), labels[:, :-1]], dim=1)
-    return shifted.masked_fill(shifted == IGNORED, subject.pad_token_id)
+    pad = subject.pad_token_id or 0
+    start = torch.full_like(labels[:, :1], next(iter(subject.token_ids("decoder_start")), pad))
+    return torch.cat([start, labels[:, :-1].masked_fill(labels[:, :-1] == IGNORED, pad)], dim=1)
 
 
 def _like(ids: Tensor, name: str, values: Any) -> Tensor:
@@ -73,17 +106,25 @@ def _like(ids: Tensor, name: str, values: Any) -> Tensor:
     try:
         return torch.as_tensor(values).cpu().expand_as(ids)
     except (ValueError, TypeError, RuntimeError) as error:
-        raise MaskDecError(f"{name} must hold one number for each token, in the shape {list(ids.shape)}") from error
+        raise AuditError(f"{name} must hold one number for each token, in the shape {list(ids.shape)}") from error
 
 
-def _token_mask(name: str, mask: Any, ids: Tensor) -> Tensor | None:
+def _token_mask(fields: Mapping[str, Any], mask_name: str, grid: Tensor) -> Tensor | None:
     """A mask of one value for each token. One over pairs of tokens is under test, and does not define the padding."""
-    return _like(ids, name, mask) if isinstance(mask, Tensor) and mask.ndim <= 2 else None
+    for name, value in sorted(fields.items(), key=lambda item: item[0] != mask_name):
+        is_other = mask_name == MASK_NAMES[0] and isinstance(value, Tensor) and not name.startswith(("tgt", "decoder"))
+        if name == mask_name and isinstance(value, Tensor) and value.ndim <= 2:
+            return _like(grid, name, value)
+        if is_other and LENGTHS.fullmatch(name) and value.shape == grid.shape[:1]:
+            return torch.arange(grid.shape[1]) < value.cpu()[:, None]
+        if is_other and (name == "mask" or name.endswith("padding_mask")) and value.shape == grid.shape:
+            return value.cpu().bool() == (name == "mask")  # torch's padding masks are True at padding
+    return None
 
 
 def _unmarked_padding(subject: Subject, side: Side, ids: Tensor, labels: Tensor | None) -> Tensor:
     """Where no mask tells: the runs of pad ids at the ends of each row, less those that also start or end a text."""
-    if subject.pad_token_id is None:
+    if subject.pad_token_id is None or ids.is_floating_point():
         return torch.zeros_like(ids, dtype=torch.bool)
     is_pad = ids == subject.pad_token_id
     unscored = labels.cpu() == IGNORED if labels is not None and labels.shape == ids.shape else None
@@ -111,7 +152,7 @@ def _told_documents(subject: Subject, documents: Any) -> dict[Side, Any]:
     if subject.kind != "encoder-decoder":
         return {subject.sides[0]: documents}
     if not (isinstance(documents, tuple) and len(documents) == 2):
-        raise MaskDecError("for an encoder-decoder, documents must be a tuple of two: the source's and the target's")
+        raise AuditError("for an encoder-decoder, documents must be a tuple of two: the source's and the target's")
     return dict(zip(subject.sides, documents, strict=True))
 
 

@@ -14,10 +14,11 @@ from matplotlib.figure import Figure
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch, Rectangle
 
-from maskdec_audit.tables import Axis, Panel, count_label, visible
+from maskdec_audit.tables import WRONG, Axis, Panel, count_label, visible
 
 INK, FAINT, FRAME, ALLOWED = "#1c2430", "#66707f", "#c5ccd6", "#3b82c4"
 FORBIDDEN: dict[str, Any] = {"facecolor": "#ebe8e2", "edgecolor": "#cbc5bb", "hatch": "////", "linewidth": 0}
+FAULTS = {3: "#d1383d", 2: "#f2b134"}
 WEIGHTS = LinearSegmentedColormap.from_list("weights", ["#ffffff", "#9cc6e8", "#3b82c4", "#123a6b"])
 LINES_UP_TO = 32
 NUMBERS_UP_TO = 12
@@ -76,11 +77,13 @@ def draw(
         bar = figure.colorbar(image, ax=figure.axes, ticks=[0, 0.5, 1], fraction=0.03, pad=0.03, aspect=24)
         bar.ax.tick_params(labelsize=8, length=0, colors=FAINT)
         bar.ax.spines["outline"].set_color(FRAME)
+    faults = {cell for panel in panels if panel.wrong is not None for cell in (panel.allowed[panel.wrong] + 2).tolist()}
+    marks = [*marks, *(Patch(label=WRONG[cell], facecolor=FAULTS[cell]) for cell in sorted(faults))]
     legend = figure.legend(
         handles=[allowed, Patch(label="forbidden", **FORBIDDEN), *marks],
         title=note,
         loc="outside lower center",
-        ncols=2 + len(marks),
+        ncols=2 if faults else 2 + len(marks),
         frameon=False,
         fontsize=8,
         labelcolor=FAINT,
@@ -102,6 +105,8 @@ def _draw_cells(ax: Axes, panel: Panel) -> AxesImage:
     colours = ListedColormap([ALLOWED]) if panel.weights is None else WEIGHTS
     holes = ~panel.allowed.numpy()
     image = ax.imshow(np.ma.array(values, mask=holes), cmap=colours, vmin=0, vmax=1, interpolation="nearest", zorder=1)
+    for row, column in () if panel.wrong is None else panel.wrong.nonzero().tolist():
+        ax.add_patch(Rectangle((column - 0.5, row - 0.5), 1, 1, facecolor=FAULTS[2 + int(panel.allowed[row, column])]))
 
     if max(height, width) <= LINES_UP_TO:
         colour, thickness = ("white", 1.2) if panel.weights is None else ("#e4e8ee", 0.5)

@@ -1,14 +1,15 @@
 """What an audit returns."""
 
-import dataclasses
 import math
 import textwrap
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from maskdec_audit.tables import MaskView
 
 Status = Literal["passed", "warning", "failed", "not run"]
 Severity = Literal["failed", "warning"]
-LEAK_CHECKS = ("future", "padding", "batch", "packing")
+LEAK_CHECKS = ("future", "padding", "batch", "packing", "expect")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,23 +19,26 @@ class Finding:
     check: str
     severity: Severity = "failed"
     summary: str
-    attention: str  # "encoder", "decoder", "cross", or "encoder or cross" where the encoder's output is out of sight
+    attention: str  # "encoder", "decoder", "cross", "pooling", or "encoder or cross" where that cannot be told
     query: int
     key: int | None  # None where no single key is to blame
     effect: float  # the largest change in any output value; 0 for what was read off a mask or the labels
-    cause: str
+    cause: str  # empty where nothing that was measured points to one
     row: int | None = None  # in the user's own batch
     layer: int | None = None  # the first in whose output the fault shows, counted from 0 within its stack
     module: str | None = None  # that layer's name in the model
+    grid: MaskView | None = field(default=None, compare=False, repr=False)  # the measured mask, with the fault marked
 
     def __str__(self) -> str:
         row = "" if self.row is None else f"row {self.row}, "
+        cause = f"\nlikely cause: {self.cause}" if self.cause else ""
         if self.check == "labels":
-            return f"{self.summary}\nwhere: {row}position {self.query}\nlikely cause: {self.cause}"
+            return f"{self.summary}\nwhere: {row}position {self.query}{cause}"
         key = "" if self.key is None else f", key {self.key}"
         layer = "" if self.layer is None else f", first in layer {self.layer} ({self.module})"
-        place = f"{self.attention} attention, {row}query {self.query}{key}{layer}"
-        return f"{self.summary}\nwhere: {place}\neffect: {self.effect:.3g}\nlikely cause: {self.cause}"
+        place = f"{self.attention} attention, {row}query {self.query}"
+        place = f"{row}the pooled output" if self.attention == "pooling" else place
+        return f"{self.summary}\nwhere: {place}{key}{layer}\neffect: {self.effect:.3g}{cause}"
 
 
 @dataclass(frozen=True)
@@ -43,7 +47,8 @@ class Check:
     question: str
     findings: tuple[Finding, ...] = ()
     reason: str | None = None  # why the check did not run to its end
-    required: bool = False  # unless it runs, the audit is inconclusive
+    required: bool = False  # it matters to this model, so unless it runs to its end, the audit is inconclusive
+    note: str = ""  # what it could judge, where that is less than its question asks
 
     @property
     def status(self) -> Status:
@@ -54,12 +59,14 @@ class Check:
         return "not run" if self.reason else "passed"
 
     def __str__(self) -> str:
-        details = [*map(str, self.findings), *([f"stopped: {self.reason}"] if self.reason else [])]
-        lines = [
-            textwrap.fill(line, 110, initial_indent=" " * 11, subsequent_indent=" " * 13)
-            for detail in details
-            for line in detail.splitlines()
-        ]
+        def indented(text: str) -> list[str]:
+            indents: Any = {"initial_indent": " " * 11, "subsequent_indent": " " * 13}
+            return [textwrap.fill(line, 110, **indents) for line in text.splitlines()]
+
+        lines = []
+        for finding in self.findings:
+            lines += indented(str(finding)) + textwrap.indent(str(finding.grid or ""), " " * 13).splitlines()
+        lines += indented(self.note) + indented(f"stopped: {self.reason}" if self.reason else "")
         status = self.status.upper() if self.status == "failed" else self.status
         return "\n".join([f"{status:9}{self.name}: {self.question}", *lines])
 
@@ -78,7 +85,7 @@ class AuditReport:
     def verdict(self) -> Literal["passed", "failed", "inconclusive"]:
         if any(check.status == "failed" for check in self.checks.values()):
             return "failed"
-        if any(check.required and check.status == "not run" for check in self.checks.values()):
+        if any(check.required and check.reason for check in self.checks.values()):
             return "inconclusive"
         ran = any(self.checks[name].status == "passed" for name in LEAK_CHECKS if name in self.checks)
         return "passed" if ran else "inconclusive"
@@ -97,7 +104,11 @@ class AuditReport:
         """The report as strict JSON data: an effect that is not finite becomes None."""
 
         def plain(finding: Finding) -> dict[str, Any]:
-            return dataclasses.asdict(finding) | {"effect": finding.effect if math.isfinite(finding.effect) else None}
+            effect = finding.effect if math.isfinite(finding.effect) else None
+            return vars(finding) | {"effect": effect, "grid": finding.grid and str(finding.grid)}
+
+        def outcome(check: Check) -> dict[str, Any]:
+            return {name: getattr(check, name) for name in ("status", "reason", "required", "note")}
 
         return {
             "format_version": 1,
@@ -105,7 +116,7 @@ class AuditReport:
             "kind": self.kind,
             "passed": self.passed,
             "verdict": self.verdict,
-            "checks": {name: {"status": check.status, "reason": check.reason} for name, check in self.checks.items()},
+            "checks": {name: outcome(check) for name, check in self.checks.items()},
             "findings": [plain(finding) for finding in self.findings],
         }
 

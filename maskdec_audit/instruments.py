@@ -1,6 +1,7 @@
 """Ways to reach inside one forward pass of any torch code, with no hook on the model and no knowledge of its layout."""
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import FunctionType
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+HALVES = (torch.float16, torch.bfloat16)
 MASKED = -5000.0  # a score below this was put there by a mask: the mildest fill in common use is -1e4
 
 # A mode sees torch's own function as one call. This copy of it does not hand itself over, so its steps are seen.
@@ -53,6 +55,22 @@ class NoDropout(Instrument):
         return super().__torch_function__(func, types, args, kwargs)
 
 
+class SinglePrecision(Instrument):
+    """Runs a model of half precision in float32, one call at a time, so that its weights stay as they are."""
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        def single(value: Any) -> Any:
+            if any(value is half for half in HALVES):
+                return torch.float32
+            return value.float() if isinstance(value, Tensor) and value.dtype in HALVES else value
+
+        name = getattr(func, "__name__", "")
+        if name not in ("__get__", "size", "dim"):
+            first = args[:1] if name == "__setitem__" or re.fullmatch("[a-z_]*[a-z]_", name) else map(single, args[:1])
+            args, kwargs = (*first, *map(single, args[1:])), {key: single(each) for key, each in (kwargs or {}).items()}
+        return super().__torch_function__(func, types, args, kwargs)
+
+
 class Jitter(Instrument):
     """Disturbs each product about as much as rounding does, to measure how far this model carries rounding errors."""
 
@@ -64,10 +82,10 @@ class Jitter(Instrument):
         self.applied = False
 
     def observe(self, name: str, result: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-        if name not in self.PRODUCTS:
+        if name not in self.PRODUCTS and not name.startswith("conv"):
             return result
         self.applied = True
-        tf32 = result.is_cuda and torch.backends.cuda.matmul.fp32_precision == "tf32"
+        tf32 = result.is_cuda and (name.startswith("conv") or torch.backends.cuda.matmul.fp32_precision == "tf32")
         # Half precision rounds once, at the end. Single precision rounds at each term of the sum.
         error = max(torch.finfo(result.dtype).eps / 2, 2**-11 if tf32 else 2**-20)
         noise = torch.randn(result.shape, generator=self.generator).to(result.device)
@@ -77,19 +95,88 @@ class Jitter(Instrument):
 class Nudge(Instrument):
     """Moves the embeddings at some positions and leaves their ids alone, for masks that are made from the ids."""
 
-    def __init__(self, ids: Tensor, where: Tensor) -> None:
+    def __init__(self, ids: Tensor, where: Tensor, generator: torch.Generator) -> None:
         super().__init__()
-        self.ids, self.where = ids, where
+        self.ids, self.where, self.generator = ids, where, generator
         self.applied = False
 
     def observe(self, name: str, result: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
-        if name == "embedding" and args:
-            for ids, where in ((self.ids, self.where), (self.ids.T, self.where.T)):
-                if torch.equal(args[0].cpu().long(), ids):
-                    self.applied = True
-                    noise = torch.randn(result.shape, generator=torch.Generator().manual_seed(0)) * where[..., None]
-                    return result + noise.to(result) * result.std()
+        if name not in ("embedding", "getitem", "masked_scatter") or result.ndim != 3 or len(args) < 2:
+            return result
+        for own, where in ((self.ids, self.where), (self.ids.T, self.where.T)):
+            # An image's features are written over the embeddings of its placeholders.
+            overwritten = name == "masked_scatter" and self.applied and result.shape[:-1] == own.shape
+            if overwritten or _stand_for(args[name == "getitem"], own):
+                self.applied = True
+                return (
+                    result
+                    + (torch.randn(result.shape, generator=self.generator) * where[..., None]).to(result) * result.std()
+                )
         return result
+
+
+def _stand_for(looked_up: Any, ids: Tensor) -> bool:
+    """Whether these are the ids, but for placeholders that a model replaces with one id of its vocabulary."""
+    if not isinstance(looked_up, Tensor) or looked_up.shape != ids.shape:
+        return False
+    looked_up = looked_up.cpu()
+    replaced = looked_up[looked_up != ids].unique()
+    return len(replaced) == 0 or len(replaced) == 1 < len(looked_up.unique())
+
+
+class Soften(Instrument):
+    """Evens attention weights out, so that a key which is allowed and all but ignored shows. A weight of 0 stays 0."""
+
+    def __init__(self, lengths: list[int]) -> None:
+        super().__init__()
+        self.lengths, self.attentions = lengths, 0
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is functional.scaled_dot_product_attention and args:
+            args = (args[0] / 16, *args[1:])
+        name = getattr(func, "__name__", "")
+        self.attentions += "attention" in name and func is not functional.multi_head_attention_forward
+        return super().__torch_function__(func, types, args, kwargs)
+
+    def observe(self, name: str, result: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
+        if name != "softmax" or not (result.ndim > 3 or (result.ndim == 3 and result.shape[-1] in self.lengths)):
+            return result
+        self.attentions += 1
+        return torch.where(result > 1e-30, result ** (1 / 16), result)
+
+
+class Survey(Instrument):
+    """Notes what a model calls, on which devices, and what it does with its inputs as they come."""
+
+    def __init__(self, inputs: list[Tensor], note_device: Callable[[torch.device], None]) -> None:
+        super().__init__()
+        self.inputs, self.note_device = inputs, note_device
+        self.names: set[str] = set()
+        self.compared: set[int] = set()  # the ids that it looks for
+        self.vocab_size: int | None = None
+        self.convolves_input = False
+
+    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = getattr(func, "__name__", "").strip("_")
+        self.names.add(name)
+        for each in (*args, *(kwargs or {}).values()):
+            if isinstance(each, Tensor):
+                self.note_device(each.device)
+        if name in ("eq", "ne", "embedding", "conv1d") and len(args) > 1 and self._is_input(args[0]):
+            if name == "embedding":
+                self.vocab_size = min(len(args[1]), self.vocab_size or len(args[1]))
+            self.compared |= {args[1]} if type(args[1]) is int else set()
+            self.convolves_input |= name == "conv1d" and args[0].shape == self.inputs[0].shape
+        return super().__torch_function__(func, types, args, kwargs)
+
+    @property
+    def convolves(self) -> bool:
+        return any(name.startswith("conv") for name in self.names)
+
+    def _is_input(self, tensor: Any) -> bool:
+        forms = [form for each in self.inputs for form in ((each, each.T) if each.ndim == 2 else (each,))]
+        fitting = [form for form in forms if isinstance(tensor, Tensor) and form.numel() == tensor.numel()]
+        return any(torch.equal(tensor.cpu().flatten(), form.flatten().to(tensor.dtype)) for form in fitting)
 
 
 @dataclass
@@ -124,6 +211,8 @@ class Watch(Instrument):
             scores = tensors[0]
             self._record(scores, scores == 0, math.prod(scores.shape[:-2]), _same(scores, self.plus_mask))
             self.weights = result.clone()
+        elif name == "matmul" and self.weights is not None and tensors[0].shape == self.weights.shape:
+            self._drop_null_key(tensors[1])
         elif name in ("add", "iadd", "baddbmm") and any(map(_is_zero_one, tensors)):
             self.plus_mask = result.clone()
         elif name in ("mul", "imul", "masked_fill", "where") and self.weights is not None:
@@ -150,7 +239,13 @@ class Watch(Instrument):
             mask = attn_mask.cpu()
             bias = bias + mask if mask.is_floating_point() else bias.masked_fill(~mask, -math.inf)
         self._record(bias, torch.zeros_like(bias, dtype=torch.bool), math.prod(query.shape[:-2]), added)
-        self.weights = None
+        self._drop_null_key(value)
+
+    def _drop_null_key(self, value: Tensor) -> None:
+        """A last key that holds no data, and that every query sees, is no token."""
+        call, self.weights = self.calls[-1], None
+        if call.allowed[:, -1].all() and not value[..., -1, :].any():
+            vars(call).update({name: each[:, :-1] for name, each in vars(call).items() if isinstance(each, Tensor)})
 
     def _record(self, scores: Tensor, zero_score: Tensor, grids: int, mask_added: bool) -> None:
         allowed = scores > MASKED

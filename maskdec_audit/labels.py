@@ -2,23 +2,27 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from maskdec_audit import causes
-from maskdec_audit.collated import IGNORED
+from maskdec_audit.batches import IGNORED, Batch
+from maskdec_audit.collated import LABEL_NAMES
+from maskdec_audit.configs import PLACEHOLDERS
+from maskdec_audit.errors import Inapplicable
 from maskdec_audit.findings import Finding, Severity
-from maskdec_audit.probe import NotRun, Probe
-from maskdec_audit.subject import Batch, Subject
+from maskdec_audit.probe import Probe
+from maskdec_audit.subject import Subject
 
 
 def labels(probe: Probe) -> Iterator[Finding]:
     subject, batch = probe.subject, probe.plain
     side = subject.sides[-1]
-    values = _token_labels(subject, batch)
+    values = token_labels(subject, batch)
     if values is None:
-        raise NotRun("the batch holds no label for each token")
+        raise Inapplicable("the batch holds no label for each token")
     scored = values != IGNORED
     finding = partial(_finding, "encoder" if side == "source" else "decoder")
 
@@ -26,7 +30,7 @@ def labels(probe: Probe) -> Iterator[Finding]:
         yield finding(~scored, "no position has a label, so there is no loss", causes.NO_LABELS)
     if (padding := scored & _padded_labels(subject, batch, values)).any():
         yield finding(padding, "padding has a label", causes.LABELLED_PADDING)
-    if subject.kind == "encoder-decoder" and _mostly(values == batch.ids[side], scored):
+    if subject.kind == "encoder-decoder" and _mostly(values == batch.inputs[side], scored):
         yield finding(scored, "each decoder input is its own label", causes.UNSHIFTED_LABELS)
     if subject.kind != "decoder":
         return
@@ -41,24 +45,36 @@ def labels(probe: Probe) -> Iterator[Finding]:
     if (after_padding := _moved_right(predicts & ~batch.real[side]) & batch.real[side]).any():
         summary = "the first real token of a row is to be predicted from padding"
         yield finding(after_padding, summary, causes.LABELLED_AFTER_PADDING, severity="warning")
-    if subject.config and "shift_labels" not in batch.labels and _are_shifted(subject, batch, values):
+    if subject.config and "shift_labels" not in (batch.arguments or ()) and _are_shifted(subject, batch, values):
         yield finding(scored, "the labels are the next tokens already", causes.SHIFTED_TWICE, severity="warning")
 
 
 def predicting(subject: Subject, batch: Batch) -> Tensor:
-    """The target positions whose outputs enter the loss; without labels, all real ones."""
-    values = _token_labels(subject, batch)
-    if values is None:
-        return batch.real["target"]
-    scored = values != IGNORED
-    if subject.kind == "encoder-decoder" or _are_shifted(subject, batch, values):
-        return scored
-    return _moved_left(scored)
+    """The target positions whose outputs predict a token, and so must not see it.
+
+    Labels tell which they are. Without any, it is all but a prompt that token_type_ids set apart. The placeholders of
+    an image may see each other.
+    """
+    values, ids, real = token_labels(subject, batch), batch.inputs["target"], batch.real["target"]
+    types = (batch.arguments or {}).get("token_type_ids")
+    if values is not None and (scored := values != IGNORED).any():
+        is_aligned = subject.kind == "encoder-decoder" or _are_shifted(subject, batch, values)
+        real = real & (scored if is_aligned else _moved_left(scored))
+    elif isinstance(types, Tensor) and types.shape == real.shape:
+        types = types.cpu()
+        answer = ((types != _moved_right(types)) & _moved_right(real) & real).cumsum(1) > 0
+        real = real & _moved_left(answer) if answer.any() else real
+    if ids.is_floating_point():
+        return real
+    placeholder = torch.isin(ids, torch.tensor(subject.config.token_ids(*PLACEHOLDERS), dtype=torch.long))
+    return real & ~(placeholder & _moved_left(placeholder))
 
 
-def _token_labels(subject: Subject, batch: Batch) -> Tensor | None:
-    values = batch.labels.get("shift_labels", batch.labels.get("labels"))
-    fits = isinstance(values, Tensor) and values.shape == batch.ids[subject.sides[-1]].shape
+def token_labels(subject: Subject, batch: Batch) -> Tensor | None:
+    fields = batch.arguments or {}
+    values: Any = next((fields[name] for name in LABEL_NAMES if name in fields), None)
+    ids = batch.inputs[subject.sides[-1]]
+    fits = isinstance(values, Tensor) and values.shape == ids.shape and not ids.is_floating_point()
     return values.cpu() if fits else None
 
 
@@ -66,9 +82,9 @@ def _are_shifted(subject: Subject, batch: Batch, values: Tensor) -> bool:
     """Whether a decoder's label stands at the position that predicts it, and not at its own token."""
     if subject.kind != "decoder":
         return False
-    ids, scored = batch.ids["target"], values != IGNORED
+    ids, scored = batch.inputs["target"], values != IGNORED
     by_content = _mostly(values == _moved_left(ids), scored) and not _mostly(values == ids, scored)
-    return "shift_labels" in batch.labels or by_content
+    return "shift_labels" in (batch.arguments or ()) or by_content
 
 
 def _padded_labels(subject: Subject, batch: Batch, values: Tensor) -> Tensor:

@@ -1,89 +1,175 @@
-"""Find the first layer in which a fault shows, by repeating its experiment on the output of each layer in turn."""
+"""Find the layers of any model by running it, and look at what goes into each and comes out."""
 
 import contextlib
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Callable, Collection, Iterator
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from torch import Tensor, nn
 
-from maskdec_audit.probe import NotRun, Probe
-from maskdec_audit.subject import Side
+from maskdec_audit.batches import Batch, Side
+from maskdec_audit.errors import NotRun
+from maskdec_audit.instruments import Soften
+from maskdec_audit.probe import Probe
 
 
 @dataclass(frozen=True)
 class Layer:
-    stack: str
-    index: int
-    path: str
+    """One call of a module that takes a state for each position of a side, and gives one back."""
+
     module: nn.Module
+    path: str
+    index: int | None  # in its list of layers, if it stands in one
+    turn: int = 0  # some models call one module several times
+    side: Side = "target"
+    axes: tuple[int, int] = (0, 1)  # of the batch and of the positions
+    extra: tuple[int, int] = (0, 0)  # the positions that the model adds before and after: prompts, or its own padding
+    attentions: int = 0  # how many attention calls it makes
+    scales: tuple[float, ...] = ()  # of a typical value in its input and in its output
+
+    def view(self, states: Tensor) -> Tensor:
+        """[batch, position, ...], without the added positions."""
+        states = states.movedim(self.axes, (0, 1))
+        return states[:, self.extra[0] : states.shape[1] - self.extra[1]]
 
 
-def first_layer(probe: Probe, side: Side, measure: Callable[[], float], same_shape: bool = True) -> dict[str, Any]:
-    """The `layer` and `module` of a finding. `measure` repeats the experiment and gives its relative change."""
-    with contextlib.suppress(NotRun):
-        layers = _layers_of(probe, side)
-        # Runs of one shape round alike, so a faint leak can be followed to below the tolerance.
-        threshold = min(probe.tolerance, measure() / 16) if layers and same_shape else probe.tolerance
-        for layer, batch_first in layers.items():
-            with _tapped(probe, side, layer, batch_first):
-                if measure() > threshold:
-                    return {"layer": layer.index, "module": layer.path}
-    return {}
-
-
-def _stacked(module: nn.Module, path: str = "") -> Iterator[Layer]:
-    """The members of each outermost list of modules."""
-    is_stack = isinstance(module, nn.ModuleList | nn.Sequential)
-    for index, (name, child) in enumerate(module.named_children()):
-        child_path = f"{path}.{name}".lstrip(".")
-        if is_stack and not isinstance(child, nn.ModuleList):
-            yield Layer(path, index, child_path, child)
-        else:
-            yield from _stacked(child, child_path)
-
-
-def _states(output: Any) -> Tensor | None:
-    first = output[0] if isinstance(output, tuple | list) and output else output
-    return first if isinstance(first, Tensor) and first.ndim >= 3 and not first.is_nested else None
-
-
-def _layers_of(probe: Probe, side: Side) -> dict[Layer, bool]:
-    """The layers that hold one state for each position of a side, in the order in which they run.
-
-    With each stands whether its batch axis comes first.
-    """
-    found: dict[Layer, bool] = {}
-    shape = tuple(probe.plain.ids[side].shape)
-
-    def note(layer: Layer, module: nn.Module, inputs: Any, output: Any) -> None:
-        states = _states(output)
-        if states is not None and tuple(states.shape[:2]) in (shape, shape[::-1]):
-            found.setdefault(layer, tuple(states.shape[:2]) == shape)
-
-    if probe.subject.module is None:
-        return found
-    with contextlib.ExitStack() as hooks:
-        for layer in _stacked(probe.subject.module):
-            hooks.enter_context(layer.module.register_forward_hook(partial(note, layer)))
-        probe.run(probe.plain)
-    if found and not probe.sides_differ:  # the encoder runs first, and the decoder last
-        stack = list(found)[0 if side == "source" else -1].stack
-        return {layer: batch_first for layer, batch_first in found.items() if layer.stack == stack}
-    return found
+Hook = Callable[[Layer, Tensor], Tensor | None]  # sees states, and may give others to put in their place
 
 
 @contextlib.contextmanager
-def _tapped(probe: Probe, side: Side, layer: Layer, batch_first: bool) -> Iterator[None]:
+def hooked(layers: Collection[Layer], enter: Hook | None, leave: Hook, every_turn: bool = False) -> Iterator[None]:
+    """For one forward pass."""
+    known, turns = {(layer.module, layer.turn): layer for layer in layers}, Counter[nn.Module]()
+
+    def swap(hook: Hook | None, module: nn.Module, values: list[Any], same: Callable[..., bool]) -> list[Any]:
+        states = next((each for each in values if _is_states(each)), None)
+        layer = replace(known[module, 0], turn=turns[module]) if every_turn else known.get((module, turns[module]))
+        new = hook(layer, states) if hook and layer and states is not None else None
+        return [new if new is not None and _is_states(each) and same(each, states) else each for each in values]
+
+    def before(module: nn.Module, args: Any, kwargs: Any) -> Any:
+        values = swap(enter, module, [*args, *kwargs.values()], lambda each, states: each is states)
+        return tuple(values[: len(args)]), dict(zip(kwargs, values[len(args) :], strict=True))
+
+    def after(module: nn.Module, _args: Any, output: Any) -> Any:
+        is_several = type(output) in (tuple, list)  # a residual may travel beside the states
+        values = swap(leave, module, list(output) if is_several else [output], lambda a, b: a.shape == b.shape)
+        turns[module] += 1
+        return type(output)(values) if is_several else values[0]
+
+    with contextlib.ExitStack() as stack:
+        for module in {module for module, _ in known}:
+            stack.enter_context(module.register_forward_pre_hook(before, with_kwargs=True))
+            stack.enter_context(module.register_forward_hook(after, prepend=True))
+        yield
+
+
+def _is_states(value: Any) -> bool:
+    return isinstance(value, Tensor) and value.is_floating_point() and value.ndim >= 3 and not value.is_nested
+
+
+def find_layers(probe: Probe, batch: Batch) -> list[Layer]:
+    """In the order in which they run. A layer belongs to the last side whose tokens change its input and its output."""
+    shapes = tuple(real.shape for real in batch.real.values())
+    if shapes not in probe.layers:
+        batch, own = probe.keeping_ids(batch), probe.subject.module
+        names = {root: "" if root is own else type(root).__name__ for root in probe.subject.roots}
+        candidates = [layer for root, name in names.items() for layer in _parts(root, name, is_root=root is own)]
+        before, found = _trace(probe, batch, candidates, partial(probe.run, batch)), {}
+        for side, real in reversed(batch.real.items()) if before else ():
+            after = _trace(probe, batch, candidates, partial(probe.disturbed, batch, side, real | True))
+            extras = {real.shape[1]: (0, 0)}
+            for layer, (states, output, facts) in before.items():
+                moved = [states != after[layer][0], output != after[layer][1]] if layer in after else []
+                if layer not in found and moved and all(each.any() for each in moved):
+                    found[layer] = _placed(replace(layer, side=side, **facts), moved[0], *real.shape, extras)
+        probe.layers[shapes] = list(filter(None, map(found.get, before)))
+    return probe.layers[shapes]
+
+
+def _parts(module: nn.Module, path: str, index: int | None = None, is_root: bool = False) -> Iterator[Layer]:
+    """The members of each outermost list of layers, and the other modules that hold no such list."""
+    home = type(module).__module__
+    is_list = isinstance(module, nn.ModuleList | nn.ModuleDict)
+    if "torch.jit" in home:  # it takes no hooks
+        return
+    if is_root or is_list or (index is None and any(map(_is_stack, module.modules()))):
+        for number, (name, child) in enumerate(module.named_children()):
+            inner = number if index is None and _is_stack(module) else index
+            yield from _parts(child, f"{path}.{name}".lstrip("."), inner)
+    elif not home.startswith("torch.nn.") or isinstance(module, nn.RNNBase) or list(module.children()):
+        yield Layer(module, path, index)
+
+
+def _is_stack(module: nn.Module) -> bool:
+    blocks = [type(child) for child in module.children() if next(child.children(), None) is not None]
+    return isinstance(module, nn.ModuleList) or (isinstance(module, nn.Sequential) and len(set(blocks)) < len(blocks))
+
+
+def _trace(probe: Probe, batch: Batch, candidates: list[Layer], run: Callable[..., Any]) -> dict[Layer, Any]:
+    """A few values of each state that goes into a layer and comes out, and the facts for its `Layer`."""
+    soften, entered, traced = Soften([real.shape[1] for real in batch.real.values()]), {}, {}
+
+    def sample(states: Tensor) -> tuple[Tensor, float]:
+        typical = float(states[states != 0].abs().float().nanmedian().nan_to_num(1))
+        return states[..., :: max(1, states.shape[-1] // 16)].to("cpu", copy=True).nan_to_num(), typical
+
+    def enter(layer: Layer, states: Tensor) -> None:
+        entered[layer] = states.shape, soften.attentions, *sample(states)
+
+    def leave(layer: Layer, output: Tensor) -> None:
+        shape, earlier, states, scale = entered.get(layer, ((), 0, output, 0))
+        attentions = soften.attentions - earlier
+        # As many features as positions: a block of convolutions may hold them the other way round.
+        unclear = len(set(shape[1:])) == 1 and any(isinstance(each, nn.Conv1d) for each in layer.module.modules())
+        if shape[:-1] == output.shape[:-1] and (attentions or not unclear):
+            output, output_scale = sample(output)
+            traced[layer] = states, output, {"attentions": attentions, "scales": (scale, output_scale)}
+
+    with hooked(candidates, enter, leave, every_turn=True):
+        run(soften) if candidates else None
+    return traced
+
+
+def _placed(layer: Layer, moved: Tensor, rows: int, length: int, extras: dict[int, tuple[int, int]]) -> Layer | None:
+    """With its axes and added positions. The first layer shows the latter: they do not move with the tokens."""
+    if len(extras) == 1 and len(moved) == rows and moved.shape[1] > length:
+        positions = moved.flatten(2).any(2).any(0).nonzero()
+        if len(positions) <= length:
+            first = min(int(positions[0]), moved.shape[1] - length)
+            extras[moved.shape[1]] = first, moved.shape[1] - length - first
+    for axes in ((0, 1), (1, 0), (1, 2))[: moved.ndim - 1]:
+        if moved.shape[axes[0]] == rows and moved.shape[axes[1]] in extras:
+            return replace(layer, axes=axes, extra=extras[moved.shape[axes[1]]])
+    return None
+
+
+@contextlib.contextmanager
+def tapped(probe: Probe, layer: Layer) -> Iterator[None]:
     """Meanwhile the probe reads this layer's output in place of the model's."""
 
-    def keep(module: nn.Module, inputs: Any, output: Any) -> None:
-        if (states := _states(output)) is not None:
-            probe.tapped.setdefault(side, (states if batch_first else states.transpose(0, 1)).clone())
+    def keep(_module: nn.Module, _inputs: Any, output: Any) -> None:
+        states = next(filter(_is_states, output if isinstance(output, tuple | list) else [output]))
+        probe.tapped.setdefault(layer.side, layer.view(states).clone())
 
     try:
         with layer.module.register_forward_hook(keep):
             yield
     finally:
         probe.tapped.clear()
+
+
+def first_layer(probe: Probe, output: str, measure: Callable[[], float], same_shape: bool = True) -> dict[str, Any]:
+    """The `layer` and `module` of a finding. `measure` repeats the experiment and gives its relative change."""
+    with contextlib.suppress(NotRun, RuntimeError):  # a cached step may lack the positions that a model adds
+        layers = find_layers(probe, probe.plain)
+        layers = [each for each in layers if each.side == output and each.index is not None and not each.turn]
+        # Runs of one shape round alike, so a faint leak can be followed to below the tolerance.
+        threshold = min(probe.tolerance, measure() / 16) if layers and same_shape else probe.tolerance
+        for layer in layers:
+            with tapped(probe, layer):
+                if measure() > threshold:
+                    return {"layer": layer.index, "module": layer.path}
+    return {}

@@ -1,191 +1,146 @@
 """Checks that nothing forbidden reaches a real position: later tokens, padding, other rows."""
 
 import contextlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from maskdec_audit import causes
+from maskdec_audit.batches import Batch, End, Outputs, Side
+from maskdec_audit.errors import Inapplicable, NotRun
 from maskdec_audit.findings import Finding
-from maskdec_audit.layers import first_layer
-from maskdec_audit.probe import ROWS, Change, End, Leak, NotRun, Probe
-from maskdec_audit.subject import Batch, Side
+from maskdec_audit.labels import predicting
+from maskdec_audit.masks import show_leak, spread
+from maskdec_audit.probe import ROWS, Probe
+from maskdec_audit.reach import Breach, Reach, first_mismatch
+from maskdec_audit.soundness import is_hidden
 
 ENDS: tuple[End, ...] = ("right", "left")
-NO_PADDING = "the model takes no attention_mask, and no pad_token_id was given"
+MOST_CUTS = 16  # a longer sequence is cut at this many positions, evenly spread
 
 
-def attention_name(probe: Probe, query_side: Side, key_side: Side) -> str:
-    if query_side == key_side:
-        return "encoder" if query_side == "source" else "decoder"
-    return "cross" if "source" in probe.plain_outputs else "encoder or cross"
-
-
-def paddable_sides(probe: Probe) -> list[Side]:
-    if sides := [side for side in probe.lengths if probe.can_pad(side)]:
-        return sides
-    raise NotRun(NO_PADDING)
-
-
-def _located(probe: Probe, leak: Leak) -> dict[str, Any]:
-    query, key = leak.worst
-
-    def measure() -> float:
-        where = torch.arange(probe.lengths[leak.key_side]) == key
-        before = probe.run_finite(leak.batch, leak.keep_ids)[leak.query_side]
-        after = probe.disturbed(leak.batch, leak.key_side, where, leak.keep_ids)[leak.query_side]
-        return float(Change.between(before, after).relative[:, query].max())
-
-    return {
-        "attention": attention_name(probe, leak.query_side, leak.key_side),
-        "query": query,
-        "key": key,
-        "effect": float(leak.size[query, key]),
-        **first_layer(probe, leak.query_side, measure),
-    }
+def explained(
+    reach: Reach, breach: Breach, forbidden: dict[Any, Tensor], cause: Callable[[causes.Evidence], str]
+) -> dict[str, Any]:
+    """A leak's place, grid and cause. `forbidden` holds the pairs [queries, keys] for the queries of each side."""
+    probe, batch, place = reach.probe, reach.batch, reach.locate(breach)
+    calls = []
+    with contextlib.suppress(NotRun):
+        for side, pairs in forbidden.items() if probe.sides_differ else ():
+            calls += [(call, pairs) for call in probe.watch(batch, side, breach.key_side, row=breach.row)]
+    grid = show_leak(probe, batch, breach.key_side, place["key"], breach.row, forbidden)
+    square = grid.panels[0].allowed if grid and grid.panels[0].queries == grid.panels[0].keys else None
+    evidence = causes.Evidence(calls, square, probe.survey.convolves, breach.output == "pooled")
+    return place | {"grid": grid, "cause": cause(evidence)}
 
 
 def future(probe: Probe) -> Iterator[Finding]:
-    # Libraries take another path when there is padding to hide, and yet another when they get no mask.
-    def padded() -> Batch:
-        batch = probe.batch()
-        for side in filter(probe.can_pad, probe.lengths):
-            batch = probe.padded(batch, side, 1, "right")
-        return batch
-
-    variants: dict[str, Callable[[], Batch]] = {"": probe.batch}
-    if any(map(probe.can_pad, probe.lengths)):
-        variants[" in a padded batch"] = padded
-    if probe.subject.config:
-        variants[" when no attention_mask is passed"] = probe.without_masks
-    for when, make in variants.items():
+    if "target" not in probe.plain_outputs:
+        raise NotRun("the model gives no output for each position, and its layers are out of sight")
+    for when, batch in probe.variants().items():
         try:
-            leak = probe.leak(make, "target", future=True)
+            reach = Reach(probe, batch)
+            breach = _later_token(reach)
         except NotRun:
             if not when:  # a model may demand its mask, and trouble with padding is another check's to report
                 raise
             continue
-        if leak:
-            yield Finding(
-                check="future",
-                summary=f"a later token changes an earlier output{when}",
-                cause=causes.of_future_leak(probe, leak),
-                **_located(probe, leak),
-            )
+        if breach:
+            real = batch.real["target"][breach.row]
+            later = (predicting(probe.subject, batch)[breach.row, :, None] & real).triu(1)
+            found = explained(reach, breach, {"target": later}, partial(causes.of_future, _joined_by_or(probe)))
+            yield Finding(check="future", summary=f"a later token changes an earlier output{when}", **found)
             return
+
+
+def _later_token(reach: Reach) -> Breach | None:
+    """Only outputs with a loss count, so a prompt without labels may see all of itself, as in a prefix LM."""
+    real, queries = reach.batch.real["target"], predicting(reach.probe.subject, reach.batch)
+    positions = torch.arange(real.shape[1])
+    cuts = positions[1:][(queries[:, :-1] & real[:, 1:]).any(0)]  # with a query on its left and a token on its right
+    if not len(cuts):
+        raise Inapplicable("no position with a label has a later token")
+    for cut in spread(cuts, MOST_CUTS):
+        if breach := reach.breach("target", real & (positions >= cut), {"target": queries & (positions < cut)}):
+            return breach
+    return None
+
+
+def _joined_by_or(probe: Probe) -> bool:
+    with contextlib.suppress(NotRun):
+        if not probe.given and probe.can_pad("target"):
+            batch = probe.padded(probe.padded(probe.plain, "target", 2, "left"), "target", 2, "right")
+            calls = probe.watch(batch, "target", "target")
+            real = batch.real["target"][0]
+            return any(torch.equal(call.allowed, torch.ones_like(call.allowed).tril() | real) for call in calls)
+    return False
+
+
+def paddable_sides(probe: Probe) -> list[Side]:
+    real = probe.plain.real
+    if sides := [side for side in real if (not real[side].all() if probe.given else probe.can_pad(side))]:
+        return sides
+    for side, ids in probe.plain.inputs.items():
+        for token in probe.suspects if side in probe.embedded else ():
+            if token in probe.survey.compared and token in ids if probe.given else is_hidden(probe, side, token):
+                raise NotRun(f"the model seems to find its padding by the id {token}; if so, pass pad_token_id={token}")
+    if probe.given:
+        raise Inapplicable("the batch holds no padding")
+    raise Inapplicable("the model takes no attention_mask, and no pad_token_id was given")
 
 
 def padding(probe: Probe) -> Iterator[Finding]:
     for side in paddable_sides(probe):
         # A causal mask hides padding on the right. A decoder that takes no mask promises no more than that.
         ends = ENDS if side == "source" or side in probe.subject.mask_names else ENDS[:1]
-        yield from islice(_padding_leaks(probe, side, ends), 1)
+        # A lone real token leaves the rows of a window empty.
+        ways = [(count, end) for end in ends for count in (2, probe.lengths[side] - 1)]
+        for count, end in ways[:1] if probe.given else ways:
+            batch = probe.plain if probe.given else probe.padded(probe.batch(), side, count, end, pad_id=False)
+            # A head that pools the first position wants padding on the right, as `padding side` will say.
+            if found := padding_leak(probe, batch, side, pooled=end == "right"):
+                where = "in" if probe.given else f"on the {end} of"
+                yield Finding(check="padding", summary=f"padding {where} the {side} changes a real output", **found)
+                break
 
 
-def _padding_leaks(probe: Probe, side: Side, ends: tuple[End, ...]) -> Iterator[Finding]:
-    def make(count: int, end: End) -> Batch:
-        return probe.padded(probe.batch(), side, count, end, pad_id=False)
-
-    for end in ends:
-        for count in (2, probe.lengths[side] - 1):  # a lone real token leaves the rows of a window empty
-            if leak := probe.leak(partial(make, count, end), side):
-                yield Finding(
-                    check="padding",
-                    summary=f"padding on the {end} of the {side} changes a real output",
-                    cause=causes.of_padding_leak(probe, leak),
-                    **_located(probe, leak),
-                )
-
-
-def _against_unpadded(probe: Probe, side: Side, end: End) -> dict[str, Any] | None:
-    """Where the outputs for padded tokens differ from those for the same tokens alone."""
-    probe.require_comparable()
-    padded = probe.padded(probe.batch(), side, 2, end)
-    real = padded.real[side][0]
-    bare = padded.with_side(side, padded.ids[side][:, real], padded.real[side][:, real])
-
-    def both() -> dict[Side, tuple[Tensor, Tensor]]:
-        outputs = probe.run_finite(padded)
-        return {each: (alone, outputs[each][:, padded.real[each][0]]) for each, alone in probe.run_finite(bare).items()}
-
-    found = first_mismatch(probe, padded, both, side)
-    return found and found | {"key": int((~real).nonzero()[0])}
-
-
-def first_mismatch(
-    probe: Probe, batch: Batch, both: Callable[[], dict[Side, tuple[Tensor, Tensor]]], key_side: Side | None = None
-) -> dict[str, Any] | None:
-    """Where two ways to the outputs at a batch's real positions first differ by more than rounding."""
-    mismatches = {side: mismatch for side, pair in both().items() if (mismatch := probe.mismatch(*pair))}
-    if not mismatches:
+def padding_leak(probe: Probe, batch: Batch, side: Side, pooled: bool = True) -> dict[str, Any] | None:
+    reach, padded = Reach(probe, batch), ~batch.real[side]
+    if not (breach := reach.breach(side, padded, batch.real_outputs if pooled else batch.real)):
         return None
-    side, (index, effect) = next(iter(mismatches.items()))
-    return {
-        "attention": attention_name(probe, side, key_side or side),
-        "query": int(batch.real[side][0].nonzero()[index]),
-        "key": None,
-        "effect": effect,
-        **first_layer(probe, side, lambda: Change.between(*both()[side]).at(index), same_shape=False),
-    }
-
-
-def padding_amount(probe: Probe) -> Iterator[Finding]:
-    for side in paddable_sides(probe):
-        if found := _against_unpadded(probe, side, "right"):
-            yield Finding(
-                check="padding amount",
-                summary=f"padding on the right of the {side} gives other outputs than no padding",
-                cause=_cause_if_read(probe, side, "right") or causes.PADDING_COUNTED,
-                **found,
-            )
-
-
-def padding_side(probe: Probe) -> Iterator[Finding]:
-    side = paddable_sides(probe)[0]  # nobody pads the target of an encoder-decoder on the left
-    if found := _against_unpadded(probe, side, "left"):
-        yield Finding(
-            check="padding side",
-            severity="warning",
-            summary="padding on the left gives other outputs than no padding",
-            cause=_cause_if_read(probe, side, "left") or causes.POSITIONS_SHIFT,
-            **found,
-        )
-
-
-def _cause_if_read(probe: Probe, side: Side, end: End) -> str | None:
-    with contextlib.suppress(NotRun):
-        return next((finding.cause for finding in _padding_leaks(probe, side, (end,))), None)
-    return None
+    readers = [each for each in batch.real if side in (each, "source")]
+    forbidden = {each: batch.real[each][breach.row, :, None] & padded[breach.row] for each in readers}
+    cause = partial(causes.of_padding, ~padded[breach.row], side == "target" and _joined_by_or(probe))
+    return explained(reach, breach, forbidden, cause)
 
 
 def empty_source(probe: Probe) -> Iterator[Finding]:
     """A warning only: stock eager attention does this, and a source is seldom empty."""
-    if not probe.can_pad("source"):
-        raise NotRun(NO_PADDING)
-
-    def make() -> Batch:
-        return probe.padded(probe.batch(), "source", probe.lengths["source"], "right", pad_id=False)
-
+    if "source" not in paddable_sides(probe):
+        raise Inapplicable("the model takes no mask for its source")
+    batch = probe.padded(probe.batch(), "source", probe.lengths["source"], "right", pad_id=False)
     finding = partial(Finding, check="empty source", severity="warning")
-    if probe.run(make())["target"].isnan().any() and not probe.plain_outputs["target"].isnan().any():
+    if probe.run(batch)["target"].isnan().any() and not probe.plain_outputs["target"].isnan().any():
         summary = "a source of nothing but padding gives NaN"
         yield finding(summary=summary, attention="cross", query=0, key=None, effect=torch.nan, cause=causes.EMPTY_ROW)
-    elif leak := probe.leak(make, "source"):
-        summary = "in a source of nothing but padding, the padding is read"
-        yield finding(summary=summary, cause=causes.of_padding_leak(probe, leak), **_located(probe, leak))
+    elif found := padding_leak(probe, batch, "source", pooled=False):
+        yield finding(summary="in a source of nothing but padding, the padding is read", **found | {"grid": None})
 
 
-def batch(probe: Probe) -> Iterator[Finding]:
+def rows(probe: Probe) -> Iterator[Finding]:
+    if probe.given:
+        yield from other_rows(probe)
+        return
     # A 3-D mask runs only where the batch size equals the head count, so those sizes go first.
-    heads = {call.heads for call in probe.watch(probe.plain)} | probe.subject.sizes("num_attention_heads")
+    heads = {call.heads for call in probe.watch(probe.plain)} | probe.subject.config.sizes("num_attention_heads")
     head_counts = sorted(count for count in heads if 1 < count <= 256)
     for size in dict.fromkeys([*(head_counts[:3] or (2, 4, 8)), ROWS]):
         try:
-            finding = next(_neighbours(probe, size), None)
+            finding = next(other_rows(probe, size), None)
         except NotRun:
             if head_counts or size == ROWS:  # a guessed size may fail
                 raise
@@ -194,72 +149,40 @@ def batch(probe: Probe) -> Iterator[Finding]:
             yield finding
             return
 
-    probe.require_comparable()
-
-    def both() -> dict[Side, tuple[Tensor, Tensor]]:
+    def both() -> tuple[Outputs, Outputs]:
         alone = [probe.run_finite(probe.plain.rows(slice(row, row + 1))) for row in range(probe.rows)]
-        together = probe.run(probe.plain)
-        return {side: (torch.cat([outputs[side] for outputs in alone]), together[side]) for side in together}
+        return {name: torch.cat([each[name] for each in alone]) for name in alone[0]}, probe.run(probe.plain)
 
-    if found := first_mismatch(probe, probe.plain, both):
+    probe.require_comparable()
+    if found := first_mismatch(probe, both, probe.plain.real_outputs):
+        backwards = replace(probe.plain, inputs={side: ids.flip(0) for side, ids in probe.plain.inputs.items()})
+        by_number = probe.drift({name: each.flip(0) for name, each in probe.run(backwards).items()}) > probe.tolerance
         summary = "a row gives other outputs in a batch than alone"
-        yield Finding(check="batch", summary=summary, cause=causes.ROW_NUMBER, **found)
+        yield Finding(check="batch", summary=summary, cause=causes.ROW_NUMBER if by_number else "", **found)
 
 
-def other_rows(probe: Probe) -> Iterator[Finding]:
-    """The part of the batch check that keeps to one shape, and so bears a model that is random."""
-    return _neighbours(probe, ROWS)
+def other_rows(probe: Probe, size: int = ROWS) -> Iterator[Finding]:
+    """Keep some rows, and change the tokens and then the padding of the others. All runs have one shape."""
+    batch = probe.plain if probe.given else probe.batch(size)
+    if batch.size == 1:
+        raise Inapplicable("the batch has one row")
+    reach, numbers = Reach(probe, batch), torch.arange(batch.size)[:, None]
+    groups = numbers if probe.given or size == ROWS else numbers.clamp(max=1)
+    if breach := reach.crossing({name: groups.expand_as(real) for name, real in batch.real_outputs.items()}):
+        summary = f"in a batch of {batch.size}, row {breach.row} changes with the tokens of other rows"
+        yield Finding(check="batch", summary=summary, cause=causes.MIXED_ROWS, **reach.locate(breach))
 
+    def with_padding(row: int, side: Side, count: int, end: End) -> dict[str, Any] | None:
+        padded = probe.padded(batch, side, count, end, numbers[:, 0] != row)
+        kept = {name: real & (numbers == row) for name, real in batch.real_outputs.items()}
+        found = first_mismatch(probe, lambda: (probe.run(batch), probe.run(padded)), kept, side)
+        return found and found | {"key": count - 1 if end == "left" else probe.lengths[side] - count}
 
-def _neighbours(probe: Probe, size: int) -> Iterator[Finding]:
-    """Keep one row, and change the padding and then the tokens of all others."""
-    base = probe.batch(size)
-    before = probe.run_finite(base)
-
-    def moved(variant: Batch, row: int) -> tuple[Side, Change] | None:
-        for side, after in probe.run(variant).items():
-            change = Change.between(before[side][row : row + 1], after[row : row + 1])
-            if change.relative.max() > probe.tolerance:
-                return side, change
-        return None
-
-    def first_of(variants: Iterable[tuple[int | None, Batch]], row: int, key_side: Side) -> dict[str, Any]:
-        """The place of a finding, from the first variant that moves the row. Each comes with its key."""
-        key, variant, (side, change) = next((key, each, found) for key, each in variants if (found := moved(each, row)))
-
-        def measure() -> float:
-            return float(Change.between(probe.run(base)[side][row], probe.run(variant)[side][row]).relative.max())
-
-        return {
-            "attention": attention_name(probe, side, key_side if side == "target" else side),
-            "query": int(change.size.argmax()),
-            "key": key,
-            "effect": float(change.size.max()),
-            **first_layer(probe, side, measure),
-        }
-
-    for row in (0, size - 1) if size == ROWS else (0,):
-        others = torch.arange(size) != row
-        summary = f"in a batch of {size}, row {row} changes with the"
-        for side, length in probe.lengths.items():
-            # Changing one key moves an output less than changing many, but it says which key.
-            everywhere = probe.changed(base, side, others[:, None])
-            if moved(everywhere, row):
-                columns = torch.eye(length, dtype=torch.bool)
-                singly = [(key, probe.changed(base, side, others[:, None] & columns[key])) for key in range(length)]
-                found = first_of([*singly, (None, everywhere)], row, side)
-                yield Finding(
-                    check="batch", summary=f"{summary} tokens of other rows", cause=causes.MIXED_ROWS, **found
-                )
-            for end in ENDS if probe.can_pad(side) else ():
-                if moved(probe.padded(base, side, length // 2, end, others), row):
-                    growing = [
-                        (count - 1 if end == "left" else length - count, probe.padded(base, side, count, end, others))
-                        for count in range(1, length)
-                    ]
-                    yield Finding(
-                        check="batch",
-                        summary=f"{summary} padding of other rows",
-                        cause=causes.THREE_DIMENSIONS if probe.rows == 1 or size != ROWS else causes.SHARED_MASK,
-                        **first_of(growing, row, side),
-                    )
+    for row in () if probe.given else (0, size - 1) if size == ROWS else (0,):
+        for side, end in ((side, end) for side in filter(probe.can_pad, probe.lengths) for end in ENDS):
+            if with_padding(row, side, probe.lengths[side] // 2, end):
+                growing = (with_padding(row, side, count, end) for count in range(1, probe.lengths[side]))
+                summary = f"in a batch of {size}, row {row} changes with the padding of other rows"
+                cause = causes.THREE_DIMENSIONS if probe.rows == 1 or size != ROWS else causes.SHARED_MASK
+                yield Finding(check="batch", summary=summary, cause=cause, **next(filter(None, growing)))
+                return

@@ -3,63 +3,69 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from maskdec_audit import causes
+from maskdec_audit.batches import Batch
+from maskdec_audit.errors import Inapplicable, NotRun
 from maskdec_audit.findings import Finding
-from maskdec_audit.isolation import Breach, Isolation
-from maskdec_audit.probe import NotRun, Probe
-from maskdec_audit.subject import Batch
+from maskdec_audit.leaks import explained
+from maskdec_audit.probe import Probe
+from maskdec_audit.reach import Breach, Reach
 
 
 def packed_batch(probe: Probe) -> Iterator[Finding]:
     """The documents of the user's own batch."""
     batch = probe.plain
     if not batch.documents:
-        raise NotRun("no row holds two documents by its position_ids; if one does, pass documents=")
-    isolation = Isolation(probe, batch)
-    if breach := isolation.crossing(batch.documents):
-        place = isolation.locate(breach)
-        seeing = int(batch.documents[breach.query_side][breach.row, breach.query])
-        seen = int(batch.documents[breach.key_side][breach.row, place["key"]])
-        summary = f"document {seeing} sees document {seen}"
-        cause = _cause(probe, breach)
-        if unsent := [name for name in batch.arguments or () if not probe.subject.takes(name)]:
-            cause += f". The model has no parameter for {' or '.join(unsent)}, so it ran without"
-        yield Finding(check="packing", summary=summary, cause=cause, **place)
+        raise Inapplicable("no row holds two documents by its position_ids; if one does, pass documents=")
+    reach = Reach(probe, batch)
+    if breach := reach.crossing(batch.documents):
+        queries, keys = (batch.documents[side][breach.row] for side in (breach.output, breach.key_side))  # type: ignore[index]
+        real = batch.real_outputs
+        across = (
+            (queries[:, None] != keys) & real[breach.output][breach.row, :, None] & real[breach.key_side][breach.row]
+        )
+        of_masks = partial(causes.of_packing, queries, keys, across, _has_pair_mask(batch))
+        found = explained(reach, breach, {breach.output: across}, of_masks)
+        notes = [_cause_in_the_call(probe, batch) or found["cause"]]
+        if unsent := [name for name in batch.arguments or () if not probe.subject.takes(name) and "labels" not in name]:
+            notes.append(f"The model has no parameter for {' or '.join(unsent)}, so it ran without")
+        summary = f"document {int(queries[breach.query])} sees document {int(keys[found['key']])}"
+        yield Finding(check="packing", summary=summary, **found | {"cause": ". ".join(filter(None, notes))})
 
 
 def ways_to_pack(probe: Probe) -> Iterator[Finding]:
     """A warning only: a model need not support packing. It says which ways of calling this one are safe."""
     if not probe.subject.takes("position_ids"):
-        raise NotRun("the model takes no position_ids; to test your own packing, pass batch=")
+        raise Inapplicable("the model takes no position_ids; to test your own packing, pass batch=")
     length = probe.lengths["target"]
     second = torch.arange(length) >= length // 2
     row = replace(probe.plain.rows(slice(1)), documents={"target": second.long()[None]})
 
-    leaking: dict[str, tuple[Isolation, Breach]] = {}
+    leaking: dict[str, tuple[Reach, Breach]] = {}
     safe = []
     for way, arguments in _ways(probe, second).items():
         with contextlib.suppress(NotRun):  # a way that raises is neither
-            isolation = Isolation(probe, replace(row, arguments=arguments))
-            if breach := isolation.crossing(row.documents):
-                leaking[way] = isolation, breach
+            reach = Reach(probe, replace(row, arguments=arguments))
+            if breach := reach.crossing(row.documents):
+                leaking[way] = reach, breach
             else:
                 safe.append(way)
     if not (leaking or safe):
-        raise NotRun("the model does not run with position_ids that restart")
+        raise Inapplicable("the model does not run with position_ids that restart")
     if leaking:
-        isolation, breach = next(iter(leaking.values()))
-        place: dict[str, Any] = isolation.locate(breach) | {"row": None}
+        reach, breach = next(iter(leaking.values()))
         yield Finding(
             check="packing",
             severity="warning",
             summary=f"packed documents see each other with {'; with '.join(leaking)}",
             cause=causes.safe_packing(safe),
-            **place,
+            **reach.locate(breach),
         )
 
 
@@ -84,17 +90,6 @@ def _ways(probe: Probe, second: Tensor) -> dict[str, dict[str, Any]]:
     return ways
 
 
-def _cause(probe: Probe, breach: Breach) -> str:
-    batch = probe.plain
-    if cause := _cause_in_the_call(probe, batch):
-        return cause
-    calls = probe.watch(batch, breach.query_side, breach.key_side, breach.row)
-    queries, keys = (batch.documents[side][breach.row] for side in (breach.query_side, breach.key_side))
-    real_queries, real_keys = (batch.real[side][breach.row] for side in (breach.query_side, breach.key_side))
-    across = (queries[:, None] != keys) & real_queries[:, None] & real_keys
-    return causes.of_packing_leak(calls, across, queries, keys, _has_pair_mask(batch))
-
-
 def _has_pair_mask(batch: Batch) -> bool:
     return getattr((batch.arguments or {}).get("attention_mask"), "ndim", 0) > 2
 
@@ -110,6 +105,6 @@ def _cause_in_the_call(probe: Probe, batch: Batch) -> str | None:
             remedies[f"{cause}. Also, {causes.CACHE_STOPS_PACKING}"] = given | {"use_cache": False}
     for cause, arguments in remedies.items():
         with contextlib.suppress(NotRun):
-            if not Isolation(probe, replace(batch, arguments=arguments)).crossing(batch.documents):
+            if not Reach(probe, replace(batch, arguments=arguments)).crossing(batch.documents):
                 return cause
     return None

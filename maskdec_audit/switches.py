@@ -3,52 +3,79 @@
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import torch
-from torch import Tensor, nn
-from transformers import PreTrainedModel
-from transformers.utils import logging
+from torch import nn
 
 from maskdec_audit import causes
+from maskdec_audit.batches import Batch, Outputs
+from maskdec_audit.caching import LONGEST_WINDOW, past_window
+from maskdec_audit.errors import Inapplicable, NotRun
 from maskdec_audit.findings import Finding
-from maskdec_audit.leaks import first_mismatch, future
-from maskdec_audit.probe import NotRun, Probe
-from maskdec_audit.subject import Batch, Side
+from maskdec_audit.instruments import Instrument, NoDropout
+from maskdec_audit.leaks import future
+from maskdec_audit.masks import MOST_SHOWN, measure, spread
+from maskdec_audit.probe import Probe
+from maskdec_audit.reach import first_mismatch
 
-Experiment = Callable[[Probe], Iterator[Finding]]
+Experiment = Callable[[Probe], Iterator[Any]]
 LARGEST_STATISTIC = 2**20  # a larger buffer holds weights or a table, which training mode does not write to
 
 
 def training(experiments: Sequence[Experiment], probe: Probe) -> Iterator[Finding]:
-    """Leaks that the experiments find in training mode alone."""
-    model = probe.subject.module
-    if model is None:
-        raise NotRun("a function has no training mode")
-    modules = list(model.modules())
-    norms = [module for module in modules if getattr(module, "track_running_stats", False)]
+    """What the experiments find in training mode alone, and masks that differ between the modes."""
+    if not (modules := set(probe.subject.modules)):
+        raise Inapplicable("a function that calls no module has no training mode")
+    norms = {module for module in modules if getattr(module, "track_running_stats", False)}
 
-    if finding := _leak_in_training(probe, experiments, set(modules) - set(norms)):
-        yield replace(finding, cause=f"{causes.ONLY_IN_TRAINING}: {finding.cause}")
-    elif norms and (finding := _leak_in_training(probe, experiments, set(modules))):
+    if finding := _leak_in_training(probe, experiments, modules - norms) or _other_mask(probe, modules - norms):
+        yield replace(finding, cause=": ".join(filter(None, [causes.ONLY_IN_TRAINING, finding.cause])))
+    elif norms and (finding := _leak_in_training(probe, experiments, modules)):
         yield replace(finding, severity="warning", cause=causes.BATCH_STATISTICS)
 
 
 def _leak_in_training(probe: Probe, experiments: Sequence[Experiment], modules: set[nn.Module]) -> Finding | None:
-    stops = []
-    for experiment in experiments:
-        try:
-            with _training(modules):
-                finding = next(experiment(probe.without_dropout()), None)
-        except NotRun as reason:
-            stops.append(reason)
-            continue
-        if finding and any(experiment(probe)):
-            raise NotRun(f"the {finding.check} check fails in evaluation mode already")
-        if finding:
-            return replace(finding, check="training", summary=f"in training mode, {finding.summary}")
-    if len(stops) == len(experiments):
-        raise stops[0]
+    def first(experiment: Experiment, probe: Probe) -> Finding | None:
+        with contextlib.suppress(Inapplicable):
+            return next((result for result in experiment(probe) if isinstance(result, Finding)), None)
+        return None
+
+    with _training(modules):
+        trained = probe.under(NoDropout())
+        trained.require_repeatable()
+        found = ((experiment, finding) for experiment in experiments if (finding := first(experiment, trained)))
+        experiment, finding = next(found, (None, None))
+    if experiment and finding and first(experiment, probe):
+        raise NotRun(f"the {finding.check} check fails in evaluation mode already")
+    return finding and replace(finding, check="training", summary=f"in training mode, {finding.summary}")
+
+
+def _other_mask(probe: Probe, modules: set[nn.Module]) -> Finding | None:
+    """A key that a layer sees in one mode alone. Training may hide more on purpose, so that is only a warning."""
+    windows = [] if probe.given else [size for size in probe.subject.config.windows if size <= LONGEST_WINDOW]
+    if windows and windows[-1] >= min(probe.lengths.values()) - 1:
+        probe = past_window(probe, windows[-1])
+    with _training(modules):
+        trained = probe.under(NoDropout())
+    if trained.drift(probe.run(probe.plain, Instrument())) == 0:  # the usual case, which needs no measuring
+        return None
+    batch = probe.plain if probe.given else probe.plain.rows(slice(1))
+    keys = {side: spread(torch.arange(length), MOST_SHOWN) for side, length in probe.lengths.items()}
+    masks = measure(probe, batch, keys)
+    usual = {(mask.sides, mask.layer, mask.module): mask for mask in (*masks, *masks.outside)}
+    with _training(modules):
+        masks = measure(trained, batch, keys)
+    for mask in (*masks, *masks.outside):
+        if other := usual.get((mask.sides, mask.layer, mask.module)):
+            for one, rest, severity in ((mask, other, "failed"), (other, mask, "warning")):
+                effect, pairs = one.change.relative, mask.between_tokens(batch)
+                if (only := pairs & ~rest.allowed & (effect > trained.tolerance + 16 * rest.change.relative)).any():
+                    modes = "training mode than in evaluation mode"
+                    summary = f"a query sees {'more' if one is mask else 'fewer'} keys in {modes}"
+                    place = mask.place(probe, only) | {"severity": severity}
+                    return Finding(check="training", summary=summary, cause="", **place)
     return None
 
 
@@ -77,19 +104,20 @@ def _training(modules: set[nn.Module]) -> Iterator[None]:
 
 def backends(probe: Probe) -> Iterator[Finding]:
     """A warning only: the other checks judge the model with the backend that it was loaded with."""
-    modules = probe.subject.module.modules() if probe.subject.module is not None else ()
-    models = [module for module in modules if isinstance(module, PreTrainedModel)]
-    if not models:
-        raise NotRun("only a transformers model has attention backends that the audit knows how to switch")
+    modules = probe.subject.modules if probe.subject.module is not None else ()
+    if not (models := [module for module in modules if hasattr(type(module), "set_attn_implementation")]):
+        raise Inapplicable("only a transformers model has attention backends that the audit knows how to switch")
     probe.require_comparable()
 
-    first = probe.subject.sides[0]
-    batches = {"": probe.plain, " when no attention_mask is passed": probe.without_masks()}
-    if probe.can_pad(first):
-        batches[" in a padded batch"] = probe.padded(probe.batch(), first, 2, "left" if first == "target" else "right")
-    for when, batch in batches.items():
+    def both(batch: Batch) -> tuple[Outputs, Outputs]:
+        with _backend(models, "eager"):
+            eager = probe.run_finite(batch)
+        with _backend(models, "sdpa"):
+            return eager, probe.run_finite(batch)
+
+    for when, batch in probe.variants("left" if probe.subject.kind == "decoder" else "right").items():
         try:
-            found = _disagreement(probe, models, batch)
+            found = first_mismatch(probe, partial(both, batch), batch.real_outputs)
         except NotRun:
             if batch.send_masks:  # a model may demand its mask
                 raise
@@ -101,28 +129,19 @@ def backends(probe: Probe) -> Iterator[Finding]:
             return
 
 
-def _disagreement(probe: Probe, models: list[Any], batch: Batch) -> dict[str, Any] | None:
-    def both() -> dict[Side, tuple[Tensor, Tensor]]:
-        with _backend(models, "eager"):
-            eager = probe.run_finite(batch)
-        with _backend(models, "sdpa"):
-            sdpa = probe.run_finite(batch)
-        return {side: (eager[side][:, batch.real[side][0]], sdpa[side][:, batch.real[side][0]]) for side in eager}
-
-    return first_mismatch(probe, batch, both)
-
-
 def _cause_of_disagreement(probe: Probe, models: list[Any]) -> str:
     for name in ("eager", "sdpa") if "target" in probe.lengths else ():
         with contextlib.suppress(NotRun), _backend(models, name):
             if leak := next(future(probe), None):
-                return f"under {name}, {leak.summary}: {leak.cause}"
-    return causes.BACKENDS_DIFFER
+                return ": ".join(filter(None, [f"under {name}, {leak.summary}", leak.cause]))
+    return ""
 
 
 @contextlib.contextmanager
 def _backend(models: list[Any], name: str) -> Iterator[None]:
     """`models` holds a transformers model and then those inside it."""
+    from transformers.utils import logging
+
     before = [(model.config, model.config._attn_implementation) for model in models]
     verbosity = logging.get_verbosity()
     try:
@@ -131,7 +150,7 @@ def _backend(models: list[Any], name: str) -> Iterator[None]:
             models[0].set_attn_implementation(name)
         logging.set_verbosity(verbosity)
         if models[0].config._attn_implementation != name:
-            raise NotRun(f"the model cannot switch to {name} attention")
+            raise Inapplicable(f"the model cannot switch to {name} attention")
         yield
     finally:
         logging.set_verbosity(verbosity)

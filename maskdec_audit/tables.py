@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 MOST_ROWS = 40
+WRONG = {3: "seen, and should not be", 2: "hidden, and should not be"}
 
 Counters = Mapping[str, Sequence[int | None]]  # None for a token that lacks the counter, as padding does
 
@@ -28,23 +29,26 @@ class Panel(NamedTuple):
     weights: Tensor | None
     queries: Axis
     keys: Axis
+    wrong: Tensor | None = None  # the pairs that a check found allowed or forbidden against the rule
 
 
 @dataclass(frozen=True, repr=False, eq=False)
 class MaskView:
     """Prints as a grid of characters, and shows as a picture in a notebook."""
 
-    _panels: list[Panel]
+    panels: list[Panel]
 
     def __repr__(self) -> str:
         def text(panel: Panel) -> str:
-            grid = table(panel.allowed, panel.queries, panel.keys, lambda allowed: "■" if allowed else "·", 40)
-            return f"{panel.title}\n{grid}" if panel.title else grid
+            cells = panel.allowed + 2 * (0 if panel.wrong is None else panel.wrong.long())
+            grid = table(cells, panel.queries, panel.keys, lambda cell: "·■○×"[int(cell)], 40)
+            key = ", ".join(f"{sign} {WRONG[cell]}" for cell, sign in ((3, "×"), (2, "○")) if (cells == cell).any())
+            return "\n".join(filter(None, [panel.title, grid, key]))
 
-        return "\n\n".join(map(text, self._panels))
+        return "\n\n".join(map(text, self.panels))
 
     def _repr_png_(self) -> bytes:
-        return figure_of(self._panels)._repr_png_()  # type: ignore[attr-defined]
+        return figure_of(self.panels)._repr_png_()  # type: ignore[attr-defined]
 
 
 def figure_of(panels: list[Panel]) -> "Figure":

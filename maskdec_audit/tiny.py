@@ -13,9 +13,9 @@ from typing import Any
 
 import torch
 
-from maskdec_audit.probe import Probe
-from maskdec_audit.subject import WINDOW_FIELDS, Subject
-from modeling_maskdec.errors import MaskDecError
+from maskdec_audit.configs import WINDOW_FIELDS
+from maskdec_audit.errors import AuditError
+from maskdec_audit.starting import probing
 
 Settings = dict[str, Any]
 
@@ -70,13 +70,13 @@ def tiny_model(config: Any, build: Callable[[Any], Any], attention: str | None =
         try:
             small = type(config).from_dict(shrink(config.to_dict(), plan), attn_implementation=attention)
             if lost := _kinds_of_layer(config) - _kinds_of_layer(small):
-                raise MaskDecError(f"it would have no layer of the kind {lost.pop()}")
+                raise AuditError(f"it would have no layer of the kind {lost.pop()}")
             return _working_model(small, build)
         except Exception as error:  # a config may refuse a size in any way
             failures.append(error)
     cause = failures[0].__cause__ or failures[0]
     reason = " ".join(f"{type(cause).__name__}: {cause}".split())[:300]
-    raise MaskDecError(f"no small version of this {config.model_type} config runs: {reason}") from failures[0]
+    raise AuditError(f"no small version of this {config.model_type} config runs: {reason}") from failures[0]
 
 
 def _kinds_of_layer(config: Any) -> set[str]:
@@ -89,15 +89,15 @@ def _working_model(config: Any, build: Callable[[Any], Any]) -> Any:
         outline = build(config)
     size = sum(tensor.numel() for tensor in (*outline.parameters(), *outline.buffers()))
     if size > MOST_VALUES:
-        raise MaskDecError(f"it still has {size:,} weights")
+        raise AuditError(f"it still has {size:,} weights")
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         model = build(config).eval()
         for weights in model.parameters():
             if weights.is_floating_point() and not weights.any():  # a gate that starts shut would hide its branch
                 weights.normal_(std=WEIGHT_SCALE)
-        Probe.on_random_ids(Subject(model, None, None, None), length=8)  # raises unless the model runs
-    return model
+    with probing(model):  # raises unless the model runs
+        return model
 
 
 def shrink(settings: Settings, plan: Plan) -> Settings:

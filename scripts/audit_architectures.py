@@ -1,4 +1,4 @@
-"""Audit a small copy of every causal and sequence-to-sequence architecture in the installed transformers.
+"""Audit a small copy of every causal, sequence-to-sequence and image-text architecture in the installed transformers.
 
     python scripts/audit_architectures.py results.json             # all that the file does not hold yet
     python scripts/audit_architectures.py results.json rwkv fsmt   # these again, with their whole reports
@@ -8,7 +8,9 @@ so a sweep can be stopped and taken up again.
 """
 
 import argparse
+import contextlib
 import gc
+import inspect
 import json
 import multiprocessing
 import os
@@ -17,7 +19,7 @@ import sys
 import time
 import warnings
 from collections import Counter, defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -34,6 +36,7 @@ from maskdec_audit.tiny import tiny_model
 
 CPU_SECONDS = 60
 MEMORY = 4 * 2**30  # beyond what the imports take
+PICTURE = ("image_size", "patch_size")
 Result = dict[str, Any]
 
 # Encoders that double as causal language models must be told which they are.
@@ -55,27 +58,56 @@ COMPLETIONS: dict[str, dict[str, Any]] = {
 }
 
 
+# For each suffix of a name: the architectures, and the class that builds them.
+FAMILIES = {
+    "": (modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, transformers.AutoModelForCausalLM),
+    ":seq2seq": (modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES, transformers.AutoModelForSeq2SeqLM),
+    ":image-text": (modeling_auto.MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING_NAMES, transformers.AutoModelForImageTextToText),
+}
+
+
 @dataclass(frozen=True)
 class Architecture:
     model_type: str
-    causal: bool
+    family: str
 
     @property
     def name(self) -> str:
-        return self.model_type if self.causal else f"{self.model_type}:seq2seq"
+        return self.model_type + self.family
 
 
 def architectures() -> list[Architecture]:
-    causal = [Architecture(name, True) for name in modeling_auto.MODEL_FOR_CAUSAL_LM_MAPPING_NAMES]
-    return causal + [Architecture(name, False) for name in modeling_auto.MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES]
+    return [Architecture(name, family) for family, (names, _) in FAMILIES.items() for name in names]
 
 
 def build(architecture: Architecture) -> Any:
     config = transformers.AutoConfig.for_model(architecture.model_type, **COMPLETIONS.get(architecture.model_type, {}))
-    if not architecture.causal:
-        return tiny_model(config, transformers.AutoModelForSeq2SeqLM.from_config)
-    config.update({name: value for name, value in AS_DECODER.items() if hasattr(config, name)})
-    return tiny_model(config, transformers.AutoModelForCausalLM.from_config)
+    if not architecture.family:
+        config.update({name: value for name, value in AS_DECODER.items() if hasattr(config, name)})
+    vision = getattr(config, "vision_config", None)
+    if architecture.family == ":image-text" and all(type(getattr(vision, name, None)) is int for name in PICTURE):
+        vision.image_size = 4 * vision.patch_size  # type: ignore[union-attr]
+        config.update({name: 4 for name in ("mm_tokens_per_image",) if hasattr(config, name)})
+    return tiny_model(config, FAMILIES[architecture.family][1].from_config)
+
+
+def image_batch(model: Any) -> dict[str, Any] | None:
+    """Two rows with an image each, for a model that takes plain pixels and has a placeholder for each feature."""
+    with contextlib.suppress(Exception), torch.no_grad():  # most processors send more, each in a form of its own
+        size = model.config.vision_config.image_size
+        pixels = torch.randn(2, 3, size, size, generator=torch.Generator().manual_seed(0))
+        features = model.get_image_features(pixel_values=pixels).pooler_output
+        count = sum(each.numel() for each in features) // (2 * features[0].shape[-1])
+        ids = torch.tensor([[first, *[model.config.image_token_id] * count, 21, 22, 23, 24, 25] for first in (30, 31)])
+        real, answer = torch.ones_like(ids), torch.arange(count + 6) > count + 2
+        real[1, -1] = 0
+        batch = {"input_ids": ids, "attention_mask": real, "labels": ids.where(answer & real.bool(), -100)}
+        if "token_type_ids" in inspect.signature(model.forward).parameters:
+            types = answer if model.config.model_type == "paligemma" else ids == model.config.image_token_id
+            batch["token_type_ids"] = types.long().expand_as(ids)
+        model(**batch, pixel_values=pixels)
+        return batch | {"pixel_values": pixels}
+    return None
 
 
 def audit(architecture: Architecture) -> Result:
@@ -84,6 +116,9 @@ def audit(architecture: Architecture) -> Result:
     except Exception as error:  # a default config may be refused in any way
         return {"verdict": "not built", "text": " ".join(str(error).split())[:400]}
     report = audit_model(model)
+    if architecture.family == ":image-text" and (batch := image_batch(model)):
+        checks = {f"{name}, with an image": check for name, check in audit_model(model, batch=batch).checks.items()}
+        report = replace(report, checks=report.checks | checks)
     return report.to_dict() | {"text": str(report)}
 
 
@@ -110,12 +145,14 @@ def audit_in_child(architecture: Architecture) -> Result:
 def summary(results: dict[str, Result]) -> str:
     verdicts = Counter(result["verdict"] for result in results.values())
     lines = [f"transformers {transformers.__version__}, {len(results)} of {len(architectures())}: {dict(verdicts)}"]
+    with_image = sum("future, with an image" in result.get("checks", ()) for result in results.values())
+    lines.append(f"audited with an image too: {with_image}")
     flagged = defaultdict(list)
     for name, result in results.items():
         if "checks" not in result:
             lines.append(f"{result['verdict']}: {name}: {result['text']}")
         for check, outcome in result.get("checks", {}).items():
-            if outcome["status"] != "passed":
+            if outcome["status"] != "passed" and (outcome["status"] != "not run" or outcome["required"]):
                 flagged[outcome["status"], check].append(name)
     lines += [
         f"{status}, {check} ({len(names)}): {' '.join(names)}" for (status, check), names in sorted(flagged.items())

@@ -6,7 +6,7 @@ import torch
 import transformers as hf
 
 import maskdec_audit as audit
-from maskdec_audit import audit_model
+from maskdec.inspection import audit_model
 
 SIZE = {"vocab_size": 40, "hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 4, "intermediate_size": 32}
 BART = {"encoder_layers": 2, "decoder_layers": 2, "encoder_attention_heads": 4, "decoder_attention_heads": 4}
@@ -31,6 +31,6 @@ def build(name, settings=None, attention=None, model_class=None):
 
 def one_check(name, model, **options):
     """The outcome of one check on random ids, without the cost of the others."""
-    every_check = audit._for_random_ids
-    with mock.patch.object(audit, "_for_random_ids", lambda subject: {name: every_check(subject)[name]}):
+    every_check = audit._experiments
+    with mock.patch.object(audit, "_experiments", lambda *arguments: {name: every_check(*arguments)[name]}):
         return audit_model(model, **options).checks[name]

@@ -1,11 +1,14 @@
 """Masks, patterns and weights of any shape as a list of labelled two-dimensional grids."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from maskdec.inspection.counters import Definitions, Rules, counters_of
+from maskdec_audit import AuditError
+from maskdec_audit.expectation import dense_mask
 from maskdec_audit.tables import Axis, Counters, Panel
 from modeling_maskdec.bands import Pattern
 from modeling_maskdec.counters import Layout
@@ -14,17 +17,22 @@ from modeling_maskdec.masks import to_boolean
 
 # Tokens (a string stands for its characters), a list of tokens for each row of a batch, or just a length.
 Labels = Sequence[str] | Sequence[Sequence[str]] | int | None
+Mask = Tensor | Pattern | str | Callable[..., Any]  # a callable is a mask_mod; FlexAttention's BlockMask serves too
 MOST_PANELS = 64
 PATTERN_LENGTH = 8
 
 
-def mask_panels(
-    mask: Tensor | Pattern | str, queries: Labels, keys: Labels, counters: Definitions | None = None
-) -> list[Panel]:
+def mask_panels(mask: Mask, queries: Labels, keys: Labels, counters: Definitions | None = None) -> list[Panel]:
     if isinstance(mask, Pattern | str):
         return _pattern_panels(mask, PATTERN_LENGTH if queries is None else queries, keys, counters or {})
     if counters:
         raise MaskDecError("counters go with a pattern; a tensor is drawn as it is")
+    if callable(mask) or hasattr(mask, "mask_mod"):
+        rows = _rows(PATTERN_LENGTH if queries is None else queries)
+        try:
+            mask = dense_mask(mask, (len(rows), 1, len(rows[0]), len(rows[0] if keys is None else _rows(keys)[0])))
+        except AuditError as error:
+            raise MaskDecError(str(error)) from error.__cause__
     return _panels(as_mask(mask), None, queries, keys)
 
 

@@ -5,22 +5,22 @@ from typing import TYPE_CHECKING
 from torch import Tensor
 
 from maskdec.inspection.counters import Definitions
-from maskdec.inspection.panels import Labels, mask_panels, weight_panels
+from maskdec.inspection.panels import Labels, Mask, mask_panels, weight_panels
 from maskdec.inspection.trace import Trace
 from maskdec_audit.tables import Axis, MaskView, figure_of
-from modeling_maskdec.bands import Pattern
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 
 def view_mask(
-    mask: Tensor | Pattern | str, queries: Labels = None, keys: Labels = None, *, counters: Definitions | None = None
+    mask: Mask, queries: Labels = None, keys: Labels = None, *, counters: Definitions | None = None
 ) -> MaskView:
     """A mask or a pattern to print in a terminal, or to leave as the last line of a notebook cell.
 
     Args:
-        mask: A pattern or its text, or a boolean, 0/1 or additive mask of up to [batch, heads, queries, keys].
+        mask: A pattern or its text, a FlexAttention `mask_mod` or `BlockMask`, or a boolean, 0/1 or additive mask of
+            up to [batch, heads, queries, keys].
         queries: The rows' labels: tokens, a string, a list of tokens for each row of a batch, or just a length.
         keys: The columns' labels. Those of `queries` serve where they fit.
         counters: The counters that a pattern reads, by name. Their values are shown beside the tokens.
@@ -29,7 +29,7 @@ def view_mask(
 
 
 def plot_mask(
-    mask: Tensor | Pattern | str, queries: Labels = None, keys: Labels = None, *, counters: Definitions | None = None
+    mask: Mask, queries: Labels = None, keys: Labels = None, *, counters: Definitions | None = None
 ) -> "Figure":
     """A figure with one grid for each row of the batch and each head. The arguments are those of `view_mask`."""
     return figure_of(mask_panels(mask, queries, keys, counters))

@@ -168,7 +168,7 @@ def test_padded_rows_of_a_decoder(llama, side):
     assert report.passed and not report.findings, report
 
     del batch["attention_mask"]
-    assert list(failures(audit_model(llama, batch=batch))) == (["padding"] if side == "left" else [])
+    assert list(failures(audit_model(llama, batch=batch))) == (["padding", "padding side"] if side == "left" else [])
 
 
 @pytest.mark.parametrize("shifted_by_collator", [True, False])
@@ -176,14 +176,14 @@ def test_a_sound_batch_of_pairs_passes(t5, shifted_by_collator):
     batch = hf.DataCollatorForSeq2Seq(tokenizer(), model=t5 if shifted_by_collator else None)(PAIRS)
     report = audit_model(t5, batch=batch)
     assert report.passed
-    assert [name for name, check in report.checks.items() if check.status != "passed"] == ["packing"]
+    assert [name for name, check in report.checks.items() if check.status != "passed"] == ["packing", "padding side"]
 
 
 def test_mistakes_in_a_batch_of_pairs(t5):
     batch = hf.DataCollatorForSeq2Seq(tokenizer(), label_pad_token_id=0)(PAIRS)
     del batch["attention_mask"]
     found = failures(audit_model(t5, batch=batch))
-    assert list(found) == ["padding", "labels"]
+    assert list(found) == ["padding", "padding amount", "labels"]
     assert (found["padding"].attention, found["padding"].row, found["padding"].key) == ("encoder", 1, 2)
     assert (found["labels"].row, found["labels"].query, found["labels"].cause) == (0, 2, causes.LABELLED_PADDING)
 

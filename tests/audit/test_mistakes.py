@@ -148,7 +148,7 @@ MISTAKES = {
     "batch mean": ("batch", causes.MIXED_ROWS, lambda found: found.key == 0),
     "row positions": ("batch", causes.ROW_NUMBER, lambda found: found.query == 0),
     "length": ("padding amount", causes.PADDING_COUNTED, padded_key),
-    "sequence mean": ("future", causes.OUTSIDE_ATTENTION, later),
+    "sequence mean": ("future", causes.outside_attention(False), later),
 }
 
 
@@ -227,9 +227,10 @@ def test_a_model_that_makes_its_masks_from_the_ids(assumed_pad):
 
 @pytest.mark.parametrize(("mistake", "status"), [(None, "passed"), ("one too far", "failed")])
 def test_dropout_inside_a_function_neither_alarms_nor_hides(mistake, status):
-    report = audit(decoder_only(Tutorial(mistake).train()), "decoder")
+    model = decoder_only(Tutorial(mistake).train())
+    report = audit(lambda ids, attention_mask: functional.dropout(model(ids, attention_mask)), "decoder")
     assert report.checks["future"].status == status
-    assert "random" in report.checks["padding side"].reason
+    assert report.checks["padding amount"].reason is None
     assert report.passed == (mistake is None)
 
 

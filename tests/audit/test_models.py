@@ -61,7 +61,7 @@ def test_large_logits_and_banned_tokens_neither_alarm_nor_hide():
 
 def test_a_convolution_carries_padding_past_a_correct_mask():
     finding = one_check("padding", build("ConvBertModel", SIZE | {"embedding_size": 16})).findings[0]
-    assert (finding.attention, finding.cause) == ("encoder", causes.OUTSIDE_ATTENTION)
+    assert (finding.attention, finding.cause) == ("encoder", causes.outside_attention(True))
 
 
 def test_a_language_model_that_forgot_is_decoder():

@@ -1,6 +1,6 @@
 """What the audit leaves behind, what it says when it cannot judge, and the command."""
 
-import itertools
+import inspect
 import json
 import random
 
@@ -40,7 +40,7 @@ def test_mode_weights_gradients_and_random_state_are_left_alone():
 def test_checks_that_cannot_run_say_so():
     report = audit_model(running_sum, kind="decoder", vocab_size=10)
     passed = {name for name, check in report.checks.items() if check.status == "passed"}
-    assert passed == {"future", "batch", "finite"}
+    assert passed == {"future", "batch", "finite", "hidden tokens"}
     assert all(
         check.status == "not run" and check.reason for name, check in report.checks.items() if name not in passed
     )
@@ -73,14 +73,12 @@ def test_a_model_that_could_not_fail_does_not_pass(model, reason):
 
 
 def test_a_decoder_whose_future_check_did_not_run_is_inconclusive():
-    calls = itertools.count()
-
-    def fails_once(ids, attention_mask):
-        if next(calls) == 3:
+    def fragile(ids, attention_mask):
+        if any(frame.function == "future" for frame in inspect.stack(0)):
             raise MemoryError
         return (TABLE[ids] * attention_mask[..., None]).cumsum(1)
 
-    report = audit_model(fails_once, kind="decoder", vocab_size=10)
+    report = audit_model(fragile, kind="decoder", vocab_size=10)
     assert [report.checks[name].status for name in ("future", "padding")] == ["not run", "passed"]
     assert (report.verdict, report.passed) == ("inconclusive", False)
 
@@ -104,14 +102,15 @@ def test_length_reaches_a_leak_in_long_inputs():
     ("model", "options", "message"),
     [
         ("gpt2", {}, "load it first"),
-        (running_sum, {}, "needs vocab_size and kind"),
+        (running_sum, {}, "pass kind"),
+        (running_sum, {"kind": "decoder"}, "tells its vocab_size"),
         (running_sum, {"kind": "causal", "vocab_size": 10}, "'decoder'"),
         (running_sum, {"kind": "decoder", "vocab_size": 10, "pad_token_id": 10}, "outside the vocabulary"),
         (running_sum, {"kind": "decoder", "vocab_size": 10, "length": 2}, "at least 7"),
         (running_sum, {"kind": "decoder", "vocab_size": 10, "documents": [[0, 1]]}, "pass batch too"),
         (running_sum, {"kind": "decoder", "vocab_size": 99}, "raised IndexError"),
         (lambda ids, mask: ids, {"kind": "decoder", "vocab_size": 10}, "named attention_mask"),
-        (lambda ids: TABLE[ids].sum(1), {"kind": "encoder", "vocab_size": 10}, "no tensor of shape"),
+        (lambda ids: TABLE[ids].sum(), {"kind": "encoder", "vocab_size": 10}, "no tensor of shape"),
     ],
 )
 def test_bad_calls_name_their_cause(model, options, message):
@@ -126,6 +125,23 @@ def test_command_exits_1_on_a_leak(tmp_path, capsys, is_decoder):
     report = json.loads(capsys.readouterr().out)
     assert report["passed"] == is_decoder
     assert report["checks"]["future"]["status"] == ("passed" if is_decoder else "failed")
+
+
+@pytest.mark.parametrize(("before", "status"), [(2, 0), (3, 1)])
+def test_command_checks_a_pattern_and_draws_the_masks(tmp_path, capsys, before, status):
+    hf.MistralForCausalLM(hf.MistralConfig(**BERT, num_key_value_heads=1, sliding_window=3)).save_pretrained(tmp_path)
+    options = ["--expect", f"Window(before={before}, after=0)", "--plot", str(tmp_path / "masks.svg")]
+    assert main(["audit", str(tmp_path), *options]) == status
+    assert ("○" in capsys.readouterr().out) == bool(status)
+    picture = (tmp_path / "masks.svg").read_text(encoding="utf-8")
+    assert "layer 0" in picture
+    assert ("hidden, and should not be" in picture) == bool(status)
+
+
+def test_command_takes_a_device(tmp_path, capsys):
+    hf.BertModel(hf.BertConfig(**BERT)).save_pretrained(tmp_path)
+    assert main(["audit", str(tmp_path), "--device", "nowhere"]) == 2
+    assert "cannot use the device" in capsys.readouterr().err
 
 
 def test_command_neither_unpickles_nor_runs_a_models_code(tmp_path, capsys):

@@ -57,3 +57,9 @@ def test_command_says_why_a_config_cannot_be_built(tmp_path, capsys):
     hf.LlamaConfig(hidden_act="no such function").save_pretrained(tmp_path)
     assert main(["audit", str(tmp_path), "--tiny"]) == 2
     assert "no such function" in capsys.readouterr().err
+
+
+def test_command_refuses_a_config_without_heads(tmp_path, capsys):
+    (tmp_path / "config.json").write_text(json.dumps(LLAMA_70B | {"model_type": "llama", "num_attention_heads": 0}))
+    assert main(["audit", str(tmp_path), "--tiny"]) == 2
+    assert "cannot load" in capsys.readouterr().err

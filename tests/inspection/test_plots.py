@@ -21,6 +21,19 @@ def labels(ax):
     return [[label.get_text() for label in side] for side in (ax.get_yticklabels(), ax.get_xticklabels())]
 
 
+def test_a_mask_mod_and_a_block_mask_show_as_their_tensor():
+    from torch.nn.attention.flex_attention import create_block_mask
+
+    def window(batch, head, query, key):
+        return (key <= query) & (query - key < 3)
+
+    shown = str(view_mask(Window(before=2, after=0).mask(8)))
+    assert str(view_mask(window)) == str(view_mask(create_block_mask(window, None, None, 8, 8, "cpu"))) == shown
+    assert labels(plot_mask(window, "abcd").axes[0]) == [list("abcd")] * 2
+    with pytest.raises(MaskDecError, match="a mask_mod takes tensors of indices"):
+        view_mask(lambda query, key: key <= query)
+
+
 def test_a_mask_prints_the_same_in_each_of_its_forms():
     causal = create_causal_mask(torch.zeros(1, 3))
     additive = torch.zeros(3, 3).masked_fill(~causal[0, 0], -torch.inf)

@@ -1,19 +1,46 @@
-"""Load any transformers text model for the command line."""
+"""maskdec_audit with this package's errors and pattern text, and any transformers model for the command line."""
 
-from functools import partial
+from collections.abc import Callable, Mapping
+from functools import partial, wraps
 from pathlib import Path
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 from unittest import mock
 
 import torch
 import transformers
-from huggingface_hub.errors import StrictDataclassError
-from safetensors import SafetensorError
 
+import maskdec_audit
 from maskdec_audit.tiny import tiny_model
 from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.patterns import parse_pattern
 
 WITH_HEADS = ("AutoModelForSeq2SeqLM", "AutoModelForCausalLM", "AutoModelForMaskedLM")
+Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+
+
+def _adapted(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:
+    @wraps(function)
+    def call(*args: Arguments.args, **options: Arguments.kwargs) -> Result:
+        if "expect" in options:
+            options["expect"] = _parsed(options["expect"])
+        try:
+            return function(*args, **options)
+        except maskdec_audit.AuditError as error:
+            raise MaskDecError(str(error)) from error.__cause__
+
+    return call
+
+
+def _parsed(expect: Any) -> Any:
+    if isinstance(expect, Mapping):
+        return {attention: _parsed(each) for attention, each in expect.items()}
+    if isinstance(expect, list | tuple):
+        return list(map(_parsed, expect))
+    return parse_pattern(expect) if isinstance(expect, str) else expect
+
+
+audit_model = _adapted(maskdec_audit.audit_model)
+measure_masks = _adapted(maskdec_audit.measure_masks)
 
 
 def load_any_model(name: str, *, dtype: str, attention: str | None, trust_remote_code: bool, tiny: bool = False) -> Any:
@@ -45,10 +72,11 @@ def load_any_model(name: str, *, dtype: str, attention: str | None, trust_remote
                 trust_remote_code=trust_remote_code,
                 use_safetensors=True,
             )
-    except (OSError, ValueError, ImportError, RuntimeError, SafetensorError, StrictDataclassError) as error:
+    except Exception as error:  # a config may be refused in any way, as by a division by its 0 heads
         if not trust_remote_code and "trust_remote_code" in str(error):
             raise MaskDecError(f"{name} comes with code of its own; pass --trust-remote-code to run it") from error
-        raise MaskDecError(f"cannot load {name}: {' '.join(str(error).split())}") from error
+        raised = "" if isinstance(error, OSError | ValueError) else f"{type(error).__name__}: "
+        raise MaskDecError(f"cannot load {name}: {raised}{' '.join(str(error).split())}") from error
 
 
 def _class_for(config: Any, trust_remote_code: bool) -> Any:
