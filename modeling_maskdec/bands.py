@@ -195,6 +195,10 @@ class Both(_Composite):
                 return [band.only_for(queries) for band in other.bands(query, key)]
         return super().bands(query, key)
 
+    def allows(self, query: Coordinates, key: Coordinates) -> Tensor:
+        queries = self.right.condition(query)
+        return super().allows(query, key) if queries is None else self.left.allows(query, key) & queries
+
     def __repr__(self) -> str:
         return f"{_bracketed(self.left, Either)} & {_bracketed(self.right, _Composite)}"
 

@@ -4,6 +4,7 @@ import functools
 import operator
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -35,9 +36,9 @@ def token_ids(tokens: Tokens, vocabulary: Sequence[str] = DEFAULT_VOCABULARY) ->
     return tuple(vocabulary.index(token) if isinstance(token, str) else token for token in tokens)
 
 
-def is_among(ids: Tensor, tokens: Tokens) -> Tensor:
-    """Neighbouring ids, such as the digits', are compared as one range."""
-    wanted = set(token_ids(tokens))
+def is_among(ids: Tensor, tokens: Any) -> Tensor:
+    """Neighbouring ids, such as the digits', are compared as one range. The `tokens` have been checked already."""
+    wanted = {token if type(token) is int else token_ids(token)[0] for token in tokens}
     firsts, lasts = (sorted(token for token in wanted if token + side not in wanted) for side in (-1, 1))
     ranges = zip(firsts, lasts, strict=True)
     tests = [ids == first if first == last else (ids >= first) & (ids <= last) for first, last in ranges]
