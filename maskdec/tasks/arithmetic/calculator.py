@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import product
 from math import prod
 from random import Random
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from torch import Tensor
@@ -53,6 +52,7 @@ DOMAIN = {
     # An operand copies the stack twice at most, and a product takes two tokens for each pair of digits.
     "working": {"operand": "[0-9]+", "joiner": "*", "costs": {"outer": 2, "inner": 10, "pairs": 2, "symbols": 20}},
 }
+EXPRESSIONS = Domain(MaskDecConfig(domain=DOMAIN))
 
 
 class Seen(NamedTuple):
@@ -169,7 +169,7 @@ class Scratchpad:
 
 def working(expression: str) -> list[str]:
     """All that the decoder writes, through `<eos>`."""
-    if fault := Domain(SimpleNamespace(domain=DOMAIN, warn_on_long_input=False)).refusal(expression):
+    if fault := EXPRESSIONS.refusal(expression):
         raise MaskDecError(f"{quoted(expression)} {fault}")
     pad, characters, tokens = Scratchpad(), [*expression[::-1], ""], [""]
     while tokens[-1] != "<eos>":
