@@ -20,6 +20,7 @@ COMMANDS = {
     "data": "show the pairs of a file as they were read",
     "prove": "run every context that a model's masks let a step see",
     "explain": "write a page that shows the masks and attention behind one answer",
+    "playground": "write a site on which the model answers live, under masks that visitors edit",
     "audit": "test a model for mask leaks",
     "lesson": "break a mask, train with it, and watch what goes wrong",
     "export": "write a folder that answers without torch",

@@ -2,7 +2,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from maskdec_cli import command_parser
-from modeling_maskdec.errors import MaskDecError
+from maskdec_cli.options import with_signed_texts
+from maskdec_io.written import check_output
 
 
 def main(argv: Sequence[str]) -> None:
@@ -11,9 +12,8 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("text", metavar="TEXT", help="one input, such as 1+100")
     parser.add_argument("--output", metavar="PAGE", type=Path, required=True, help="the HTML file to write")
     parser.add_argument("--pad-to", metavar="N", type=int, default=0, help="pad the input, to see the pad mask at work")
-    args = parser.parse_args(argv)
-    if args.output.is_dir():
-        raise MaskDecError(f"{args.output} is a folder; name a file, such as {args.output / 'page.html'}")
+    args = parser.parse_args(with_signed_texts(argv))
+    check_output(args.output, "html")
 
     from maskdec.inspection import attention_report
     from maskdec.loading import load_model

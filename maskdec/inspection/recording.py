@@ -10,14 +10,14 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from maskdec.inspection.counters import counters_of
 from maskdec_audit.modes import evaluating
 from maskdec_audit.tables import Axis
 from modeling_maskdec.attention import AttentionStages
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
-from modeling_maskdec.counters import Layout, token_ids
+from modeling_maskdec.counters import Layout
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import answer_limits, checked_text, domain_for, quoted
 from modeling_maskdec.inputs import lay_out_source
@@ -43,7 +43,6 @@ class Recording:
     source: Axis
     decoder: Axis  # what each step reads
     answer_ids: list[int]  # what each step writes
-    rows: list[range]  # the steps of each row of working
     probabilities: Tensor  # [steps, vocabulary]
     steps: dict[AttentionName, list[AttentionStages]]  # one for each layer
 
@@ -76,12 +75,10 @@ def record(
         sequence = model.generate(**inputs, max_new_tokens=limit, allow_unfamiliar=True)
         sequence = getattr(sequence, "sequences", sequence)[:1]
         _check_size(config, source.shape[1], sequence.shape[1] - 1)
-        for name, module in model.named_modules():
-            for attention, pattern in MODULE_NAMES.items():
-                if re.search(f"{pattern}$", name):
-                    hooks.enter_context(
-                        module.register_forward_hook(lambda _, __, out, kept=steps[attention]: kept.append(out[1]))
-                    )
+        for attention, module in attention_modules(model):
+            hooks.enter_context(
+                module.register_forward_hook(lambda _, __, out, kept=steps[attention]: kept.append(out[1]))
+            )
         output = model(**inputs, decoder_input_ids=sequence[:, :-1], output_attentions=True, use_cache=False)
 
     cut = None if sequence[0, -1] == config.eos_token_id else "got an answer that was cut short"
@@ -98,7 +95,6 @@ def record(
         source=_axis(config, tokenizer, lay_out_source(model.get_encoder(), source)[0], "source"),
         decoder=_axis(config, tokenizer, step_layout, "steps"),
         answer_ids=answer_ids,
-        rows=_rows(config, answer_ids),
         probabilities=output.logits[0].float().softmax(-1).cpu(),
         steps=steps,
     )
@@ -110,18 +106,19 @@ def token_names(tokenizer: Any, ids: list[int]) -> list[str]:
     return [tokenizer.symbol(token) if token else f"<{each}>" for each, token in tokens]
 
 
-def _axis(config: MaskDecConfig, tokenizer: Any, layout: Layout, side: str) -> Axis:
-    """With the counters that the model reads on that side, "source" or "steps"."""
+def attention_modules(model: Any) -> list[tuple[AttentionName, nn.Module]]:
+    named = itertools.product(model.named_modules(), MODULE_NAMES.items())
+    return [(attention, module) for (name, module), (attention, pattern) in named if re.search(f"{pattern}$", name)]
+
+
+def counters_shown(config: MaskDecConfig, side: str) -> list[str]:
+    """Those that the model reads on that side, "source" or "steps"."""
     read = config.coordinates_read(side)
-    names = [name for name in (*(config.counters or ()), "place", "segment") if name in read]
-    return Axis(token_names(tokenizer, layout["ids"][0].tolist()), counters_of(layout, 0, names))
+    return [name for name in dict.fromkeys([*(config.counters or ()), "place", "segment"]) if name in read]
 
 
-def _rows(config: MaskDecConfig, answer_ids: list[int]) -> list[range]:
-    """A row of working ends with a token that restarts one of the decoder's counters."""
-    marks = {token for count in config.counters_of("steps").values() for token in token_ids(count.since)}
-    ends = [step + 1 for step, token in enumerate(answer_ids[:-1]) if token in marks]
-    return [range(*bounds) for bounds in itertools.pairwise([0, *ends, len(answer_ids)])]
+def _axis(config: MaskDecConfig, tokenizer: Any, layout: Layout, side: str) -> Axis:
+    return Axis(token_names(tokenizer, layout["ids"][0].tolist()), counters_of(layout, 0, counters_shown(config, side)))
 
 
 def _steps_covered(own_masks: Mapping[str, Tensor]) -> list[int]:

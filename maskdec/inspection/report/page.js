@@ -20,9 +20,9 @@ let address = new URLSearchParams(location.hash.slice(1));
 let passes = [];
 let arriving = true; // until the view that the address names has been brought into the window
 
-// An empty value takes its field out of the address.
+// A value of null takes its field out of the address.
 function remember(fields) {
-  for (const [name, value] of Object.entries(fields)) (value ?? "") === "" ? address.delete(name) : address.set(name, value);
+  for (const [name, value] of Object.entries(fields)) value === null ? address.delete(name) : address.set(name, value);
   if (location.protocol !== "about:") history.replaceState(null, "", `#${address}`); // a notebook's frame has no address
 }
 

@@ -10,9 +10,9 @@ from typing import Any
 
 import jinja2
 
-from maskdec.inspection.recording import AttentionName, token_names
+from maskdec.inspection.recording import AttentionName, counters_shown, token_names
 from maskdec.inspection.report.sentences import BUILT_IN, counted, keys_seen, shown_name
-from maskdec.tasks import Task, all_tasks, task_record
+from maskdec.tasks import Task, all_tasks
 from maskdec_audit.tables import visible
 from modeling_maskdec.counters import token_ids
 
@@ -43,7 +43,7 @@ def render(template: str, model: Any, tokenizer: Any, data: dict[str, Any], scri
         "walks": bool(config.max_symbols_per_letter),
         "nullKeys": [name for name in attentions if config.null_key and config.pattern(f"{name}_pattern") is not None],
         "rowEnds": [tokens[end] for count in config.counters_of("steps").values() for end in token_ids(count.since)],
-        "legend": asdict(all_tasks().get((task_record(config) or {}).get("name", ""), Task).legend),
+        "legend": asdict(all_tasks().get((config.trained_task or {}).get("name", ""), Task).legend),
     }
     script = "\n".join(['"use strict";', *(read(f"report/{name}.js") for name in SCRIPTS), script])
     templates = jinja2.Environment(
@@ -58,7 +58,9 @@ def render(template: str, model: Any, tokenizer: Any, data: dict[str, Any], scri
         data={"model": described} | data,
         passes=passes,
         masks=[_caption(name, config, tokens) for name in attentions],
-        counters={shown_name(name): BUILT_IN.get(name) or counted(counts[name], tokens) for name in counters},
+        counters={
+            shown_name(name): counted(counts[name], tokens) if name in counts else BUILT_IN[name] for name in counters
+        },
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         style=read("report/page.css"),
@@ -84,8 +86,3 @@ def _caption(attention: AttentionName, config: Any, tokens: list[str]) -> dict[s
     }
     seen = [] if pattern is None else keys_seen(pattern, tokens)
     return {"attention": attention, "title": title, "rule": rule, "keys_seen": seen, **texts}
-
-
-def counters_shown(config: Any, side: str) -> list[str]:
-    read = config.coordinates_read(side) | ({"place"} if config.place_embeddings else set())
-    return [name for name in (*(config.counters or ()), "place", "segment") if name in read]

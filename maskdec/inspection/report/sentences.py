@@ -54,7 +54,8 @@ def counted(count: Count, tokens: Sequence[str]) -> str:
     """What a counter counts, to follow its name."""
     what = f"each {_listed(count.tokens, tokens)}" if count.tokens else "the tokens"
     way, limit = ("still to come", "up to the next") if count.from_end else ("so far", "since the last")
-    return f"counts {what} " + (f"{limit} {_listed(count.since, tokens)}" if count.since else way)
+    span = "in a row" if count.unbroken else f"{limit} {_listed(count.since, tokens)}" if count.since else way
+    return f"counts {what} {span}" + f", {count.times} times over" * (count.times != 1)
 
 
 def _listed(marks: Tokens, tokens: Sequence[str]) -> str:
