@@ -2,7 +2,6 @@
 
 import codecs
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,13 +9,18 @@ from typing import Any
 
 import torch
 from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import RemoteEntryNotFoundError, RepositoryNotFoundError, StrictDataclassError
+from huggingface_hub.errors import (
+    RemoteEntryNotFoundError,
+    RepositoryNotFoundError,
+    RevisionNotFoundError,
+    StrictDataclassError,
+)
 from transformers import GenerationConfig
 from transformers.utils import logging
 
-from maskdec.hub.errors import explain
 from maskdec.model_checks import check_config_is_whole, check_generation_settings, check_weights
 from maskdec_io import migrations
+from maskdec_io.hub import HUB_NAME, explain
 from modeling_maskdec.agreement import require_same
 from modeling_maskdec.configuration_maskdec import FORMAT_VERSION, MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
@@ -27,7 +31,7 @@ from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 def load_model(
     path_or_repo: str | Path, device: str | torch.device | None = None
 ) -> tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]:
-    """Load from a folder, or from the Hub by `owner/name`. No code from there is run, and nothing is unpickled."""
+    """Load from a folder, or the Hub by `owner/name[@revision]`. None of its code is run, and nothing is unpickled."""
     location, device = str(path_or_repo), usable_device(device)
     try:
         _check_exists(location)
@@ -53,8 +57,13 @@ def _check_exists(location: str) -> None:
         return
     if path.exists():
         raise MaskDecError("this is a file; name the folder that holds the model")
-    if not re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", location):
+    if not (name := HUB_NAME.fullmatch(location)) or name["configuration"]:
         raise MaskDecError("there is no such folder")
+
+
+def _with_revision(location: str) -> tuple[str, str | None]:
+    name = None if Path(location).is_dir() else HUB_NAME.fullmatch(location)
+    return (name["repo"], name["revision"]) if name else (location, None)
 
 
 def _load_config(location: str) -> MaskDecConfig:
@@ -78,15 +87,17 @@ def _load_weights(location: str, config: MaskDecConfig) -> MaskDecForConditional
             GenerationConfig.from_dict(settings)
         except (ValueError, TypeError, AttributeError) as error:
             raise MaskDecError(f"generation_config.json is not valid: {_one_line(error)}") from error
+    name, revision = _with_revision(location)
     # A run deletes its checkpoint, which Windows and NFS refuse while a file in it is mapped.
-    return MaskDecForConditionalGeneration.from_pretrained(location, config=config, disable_mmap=True)
+    return MaskDecForConditionalGeneration.from_pretrained(name, revision=revision, config=config, disable_mmap=True)
 
 
 def _load_tokenizer(location: str, config: MaskDecConfig) -> MaskDecTokenizer:
     for name in ("tokenizer_config.json", "tokenizer.json"):  # transformers would not say which is damaged
         _read_json(location, name)
+    name, revision = _with_revision(location)
     try:
-        tokenizer = MaskDecTokenizer.from_pretrained(location)
+        tokenizer = MaskDecTokenizer.from_pretrained(name, revision=revision)
     except MaskDecError:
         raise
     except Exception as error:  # the tokenizers library raises nothing narrower
@@ -122,14 +133,16 @@ def _find(location: str, name: str) -> Path | None:
     if Path(location).is_dir():
         path = Path(location, name)
         return path if path.is_file() else None
+    repo, revision = _with_revision(location)
     try:
-        return Path(hf_hub_download(location, name))
+        return Path(hf_hub_download(repo, name, revision=revision))
     except RemoteEntryNotFoundError:
         return None
-    except RepositoryNotFoundError as error:
-        raise MaskDecError("there is no such folder, and the Hub gave no such model to this user") from error
+    except (RepositoryNotFoundError, RevisionNotFoundError) as error:
+        missing = "there is no such folder, and the Hub gave no such model to this user"
+        raise MaskDecError(explain(error, missing)) from error
     except Exception as error:  # the client's own errors, and those of the HTTP library under it
-        if try_to_load_from_cache(location, name) is not None:  # offline, the cache remembers what was not there
+        if try_to_load_from_cache(repo, name, revision=revision) is not None:  # it remembers what was not there
             return None
         raise MaskDecError(f"there is no such folder, and {explain(error)}") from error
 

@@ -132,6 +132,38 @@ def export(settings: Fields, tokenizer: Fields, backend: Fields) -> Fields:
     return settings | {"config": config | {"source_marks": marks}, "graph": None}
 
 
+def files_of_model(folder: Path) -> Listed:
+    """What maskdec wrote in a model's folder that has no list of it. The code is what the model really imports."""
+    settings = _text(folder / "config.json")
+    if not re.search(r'"model_type":\s*"maskdec"', settings):
+        return {}
+    code = re.findall(r'"(\w+)\.MaskDec\w+"', settings + _text(folder / "tokenizer_config.json"))
+    names = "config.json", "generation_config.json", "tokenizer.json", "tokenizer_config.json"
+    weights = [] if was_changed_after_training(folder) else ["model.safetensors"]
+    return dict.fromkeys([*names, *weights, *_imported(folder, code)])
+
+
+def files_of_run(folder: Path) -> Listed:
+    """The same for a run, or for one of its checkpoints."""
+    names = "recipe.yaml", "metrics.jsonl", "metrics.json", "learning_curves.png"
+    state = "state.json", "optimizer.safetensors", "best.safetensors"
+    return files_of_model(folder) | dict.fromkeys(state if (folder / "state.json").exists() else names)
+
+
+def _imported(folder: Path, modules: list[str]) -> set[str]:
+    """The files of these modules, and of all that they import from beside them."""
+    found: set[str] = set()
+    while modules:
+        if (name := f"{modules.pop()}.py") not in found:
+            found.add(name)
+            modules += re.findall(r"^\s*from \.(\w+) import", _text(folder / name), re.MULTILINE)
+    return found
+
+
+def _text(file: Path) -> str:
+    return file.read_text(encoding="utf-8", errors="replace") if file.is_file() else ""
+
+
 def files_of_export(folder: Path) -> Listed:
     """An export of version 1 has no list of its files. Its code counts as ours only where nobody has edited it."""
     code = {name: found for name, found in checksums(folder).items() if found and found[:8] in EXPORTED_CODE}

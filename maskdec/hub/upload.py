@@ -1,6 +1,7 @@
 """Uploads a model to the Hugging Face Hub."""
 
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -10,53 +11,78 @@ from huggingface_hub.errors import HFValidationError
 from huggingface_hub.utils import validate_repo_id
 
 from maskdec.hub.card import describe_model, render_card
-from maskdec.hub.errors import HOW_TO_LOG_IN, explain, retrying
-from maskdec.hub.files import hides_a_model, is_model_file
+from maskdec.hub.files import HIDING_FILES
 from maskdec.loading import load_model
+from maskdec_io import migrations
+from maskdec_io.hub import HOW_TO_LOG_IN, explain, retrying
+from maskdec_io.written import LIST, WrittenFiles, checksums, in_the_way, list_bytes
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
+CARD = "README.md"
 
-def push_model(folder: str | Path, repo_id: str, *, private: bool = False) -> str:
+
+def push_model(
+    folder: str | Path, repo_id: str, *, private: bool = False, license: str | None = None, force: bool = False
+) -> str:
     """Send the weights, the tokenizer, the code and a model card in one commit. Returns the repository's address.
 
     The model is loaded and saved afresh, and only that copy is sent. So whatever else lies in `folder` stays there.
-    The same commit removes what is left of an earlier model or adapter, which could be loaded in this one's place.
+    In the repository, only what maskdec wrote is replaced, unless `force` is set. `owner/name@branch` names a branch.
     """
-    folder = Path(folder)
+    folder, (repo_id, _, branch) = Path(folder), repo_id.partition("@")
     _check_request(folder, repo_id)
     model, tokenizer = load_model(folder)
-    facts = describe_model(folder, model, tokenizer)
-    with TemporaryDirectory() as staged:
+    facts, api = describe_model(folder, model, tokenizer), HfApi(library_name="maskdec")
+
+    def upload(staged: Path, mirror: Path) -> str:
+        repo = api.create_repo(repo_id, private=private or None, exist_ok=True)
+        if private and not api.model_info(repo.repo_id).private:
+            raise MaskDecError(f"{repo.repo_id} exists and is public; make it private first, or choose another name")
+        if branch:
+            api.create_branch(repo.repo_id, branch=branch, exist_ok=True)
+        before, files = api.model_info(repo.repo_id, revision=branch or None), checksums(staged)
+        stale = _stale_files(api, before, set(files), mirror, force)
+        card = (mirror / CARD).read_bytes().decode("utf-8-sig") if (mirror / CARD).exists() else None
+        operations: list[CommitOperationAdd | CommitOperationDelete] = [
+            *(CommitOperationAdd(name, staged / name) for name in sorted(files)),
+            CommitOperationAdd(LIST, list_bytes(files)),
+            CommitOperationAdd(CARD, render_card(repo.repo_id, facts, card, license).encode()),
+            *map(CommitOperationDelete, stale),
+        ]
+        # With its parent named, the commit fails if somebody has changed files since they were compared.
+        place = {"revision": branch or None, "parent_commit": before.sha}
+        api.create_commit(repo.repo_id, operations, commit_message="Upload a maskdec model", **place)
+        return f"{repo}/tree/{branch}" if branch else str(repo)
+
+    with TemporaryDirectory() as staged, TemporaryDirectory() as mirror:
         model.save_pretrained(staged)
         tokenizer.save_pretrained(staged)
         try:
-            return retrying(lambda: _upload(Path(staged), facts, repo_id, private))
+            return retrying(lambda: upload(Path(staged), Path(mirror)))
         except MaskDecError:
             raise
         except Exception as error:  # the client lets through its HTTP library's errors, and wraps others in its own
             raise MaskDecError(f"could not push to {repo_id}: {explain(error)}") from error
 
 
-def _upload(staged: Path, facts: dict[str, Any], repo_id: str, private: bool) -> str:
-    api = HfApi(library_name="maskdec")
-    repo = api.create_repo(repo_id, private=private or None, exist_ok=True)
-    before = api.model_info(repo.repo_id)
-    if private and not before.private:
-        raise MaskDecError(f"{repo.repo_id} exists and is public; make it private first, or choose another name")
-    files = {file.name: file for file in sorted(staged.iterdir())}
-    others = sorted({file.rfilename for file in before.siblings or ()} - files.keys())
-    stale = [name for name in others if is_model_file(name) or hides_a_model(name)]
-    operations: list[CommitOperationAdd | CommitOperationDelete] = [
-        *(CommitOperationAdd(name, file) for name, file in files.items()),
-        CommitOperationAdd("README.md", render_card(repo.repo_id, facts).encode()),
-        *map(CommitOperationDelete, stale),
-    ]
-    # With its parent named, the commit fails if somebody has added files since they were listed.
-    api.create_commit(repo.repo_id, operations, commit_message="Upload a maskdec model", parent_commit=before.sha)
-    if stale:
-        message = f"removed the files of an earlier model, which the repository's history keeps: {', '.join(stale)}"
-        warnings.warn(message, MaskDecWarning, stacklevel=2)
-    return str(repo)
+def _stale_files(api: HfApi, repo: Any, needed: set[str], mirror: Path, force: bool) -> list[str]:
+    """The files that the commit removes. Those that may be ours, and the card, are fetched into `mirror`."""
+    present = {file.rfilename for file in repo.siblings or ()}
+
+    def fetch(names: Iterable[str]) -> None:
+        for name in sorted(present.intersection(names)):
+            api.hf_hub_download(repo.id, name, revision=repo.sha, local_dir=mirror)
+
+    fetch([LIST, CARD, *needed])
+    code = [name for name in present if name.endswith(".py") and "/" not in name]
+    fetch((WrittenFiles(mirror).listed.keys() if LIST in present else set(code)) - needed)
+    written = WrittenFiles(mirror, migrations.files_of_model)
+    taken = sorted(name for name in present & {*needed, *HIDING_FILES} if not written.is_ours(name))
+    if taken and not force:
+        raise MaskDecError(
+            f"{in_the_way(repo.id, taken)}; --force replaces that, and the repository's history keeps it"
+        )
+    return sorted({*filter(written.is_ours, written.listed), *taken} - needed)
 
 
 def _check_request(folder: Path, repo_id: str) -> None:
@@ -71,6 +97,6 @@ def _check_request(folder: Path, repo_id: str) -> None:
     except HFValidationError as error:
         raise MaskDecError(f"{repo_id!r} is not a repository name like owner/name ({error})") from error
     if get_token() is None:
-        raise MaskDecError(f"there is no Hugging Face token; {HOW_TO_LOG_IN}")
-    if (folder / "README.md").exists():
-        warnings.warn(f"{folder / 'README.md'} is not sent: the card is generated", MaskDecWarning, stacklevel=3)
+        raise MaskDecError(f"there is no Hugging Face token; {HOW_TO_LOG_IN}, with a token that may write")
+    if (folder / CARD).exists():
+        warnings.warn(f"{folder / CARD} is not sent: the card is generated", MaskDecWarning, stacklevel=3)

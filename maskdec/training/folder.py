@@ -10,8 +10,11 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from maskdec.hub.files import is_model_file
+from maskdec.hub.files import HIDING_FILES, MODEL_FILES
+from maskdec.training import ancestry
 from maskdec.training.recipe import Recipe, dotted_fields, load_recipe, to_yaml
+from maskdec_io import migrations
+from maskdec_io.written import LIST, WrittenFiles, checksum, checksums, in_the_way
 from modeling_maskdec.errors import MaskDecError
 
 
@@ -34,19 +37,19 @@ class RunFolder:
 
     def claim(self, recipe: Recipe, resume: bool, overwrite: bool) -> None:
         """Take the folder for this run, until `close` or the death of this process."""
-        if not self._holds_run() and not self._is_unused():
+        is_listed_run = (self.path / LIST).is_file() and (self.checkpoints.is_dir() or self.results_file.is_file())
+        if not (self._holds_run() or self._is_unused() or (overwrite and is_listed_run)):
             what = "a model" if (self.path / "config.json").exists() else "other files"
             raise MaskDecError(f"{self.path} already holds {what}; choose a new or empty folder")
         if overwrite or not self.results_file.exists():  # a finished run is only read, so it needs no lock
             self._take_lock()
 
         if overwrite or not self._holds_run():
-            with self.staging("the recipe") as staged:
-                (staged / self.recipe_file.name).write_text(to_yaml(recipe), encoding="utf-8")
-                self._remove_earlier_run(recipe)
-                self.publish(staged)
+            self._start_afresh(recipe)
         elif resume:
             self._check_unchanged(recipe)
+            if not self.results_file.exists():
+                self._check_room()
         elif self.results_file.exists():
             raise MaskDecError(
                 f"{self.path} already holds a model; replace it with --overwrite, or choose another folder"
@@ -110,14 +113,19 @@ class RunFolder:
     def publish(self, staged: Path) -> None:
         """Move the staged files to the top of the folder, with the one that others look for last."""
         self.require_ours()
-        for file in sorted(staged.iterdir(), key=lambda file: file.name == "config.json"):
+        for file in staged.iterdir():
             _flush(file)
-            file.replace(self.path / file.name)
-            _flush(self.path)
+        written = self._written()
+        written.add(staged, last="config.json")
+        has_ended = self.results_file.exists() and self.log_file.is_file()
+        written.record({self.log_file.name: checksum(self.log_file) if has_ended else None}, staged)
+        _flush(self.path / LIST)
+        _flush(self.path)
 
     def keep_as_checkpoint(self, staged: Path, step: int) -> None:
         self.require_ours()
-        older = self._whole_checkpoints()
+        older = [checkpoint for checkpoint in self._whole_checkpoints() if not _users_files(checkpoint)]
+        WrittenFiles(staged).record(checksums(staged), staged)
         for path in (*staged.iterdir(), staged):
             _flush(path)
         with suppress(OSError):
@@ -137,20 +145,44 @@ class RunFolder:
             raise MaskDecError(f"{self.path} is in use by another run") from None
         self._locked = self._lock_file.stat()
 
-    def _remove_earlier_run(self, recipe: Recipe) -> None:
-        """Only what a run writes, and in the reverse order, so that what a crash leaves is an unfinished run."""
+    def _written(self) -> WrittenFiles:
+        return WrittenFiles(self.path, migrations.files_of_run)
+
+    def _check_room(self, *others: str) -> None:
+        """Before any training is spent: no file of the user's has a name that the run needs."""
         if (self.path / "adapter_config.json").exists():
             raise MaskDecError(f"{self.path} also holds a PEFT adapter, which would hide the new model; move it away")
-        source = recipe.training.start_from
+        self._written().check(
+            [*MODEL_FILES, *HIDING_FILES, ancestry.FILE, self.plot_file.name, self.results_file.name, *others]
+        )
+
+    def _start_afresh(self, recipe: Recipe) -> None:
+        """An earlier run goes in the reverse order of its writing, so that what a crash leaves is an unfinished run."""
+        source, text, written = recipe.training.start_from, to_yaml(recipe), self._written()
         if source and Path(source).resolve().is_relative_to(self.path.resolve()):
             raise MaskDecError(f"--overwrite would delete {source}, which the run starts from; choose another folder")
-        model_files = [file for file in self.path.iterdir() if is_model_file(file.name)]
-        for file in (self.results_file, self.path / "config.json", *model_files, self.plot_file):
-            file.unlink(missing_ok=True)
+        keeps_recipe = self._holds_run() and not written.is_ours(self.recipe_file.name) and self._stored_is(text)
+        self._check_room(self.log_file.name, *([] if keeps_recipe else [self.recipe_file.name]))
         for checkpoint in self._whole_checkpoints():
-            self._remove_checkpoint(checkpoint)
-        self.log_file.unlink(missing_ok=True)
-        shutil.rmtree(self.tracker_logs, ignore_errors=True)
+            if names := _users_files(checkpoint):
+                raise MaskDecError(f"{in_the_way(checkpoint, names)}; move that checkpoint away, or delete it")
+        with self.staging("the recipe") as staged:
+            if not keeps_recipe:
+                (staged / self.recipe_file.name).write_text(text, encoding="utf-8")
+            last = self.recipe_file.name, self.log_file.name
+            written.remove([self.results_file.name, "config.json", *(one for one in written.listed if one not in last)])
+            for checkpoint in self._whole_checkpoints():
+                self._remove_checkpoint(checkpoint)
+            written.remove([self.log_file.name])
+            for log in [*self.tracker_logs.rglob("events.out.tfevents.*"), *self.tracker_logs.glob("*/hparams.yml")]:
+                log.unlink()
+            self.publish(staged)
+
+    def _stored_is(self, recipe: str) -> bool:
+        """Whether the user edited the stored recipe into this one."""
+        with suppress(MaskDecError):
+            return to_yaml(load_recipe(self.recipe_file)) == recipe
+        return False
 
     def _remove_checkpoint(self, checkpoint: Path) -> None:
         """Renamed first, so that a folder called step-N is whole at every moment."""
@@ -170,7 +202,7 @@ class RunFolder:
             return True
         if not self.path.is_dir():
             raise MaskDecError(f"{self.path} is a file, but the output must be a folder")
-        ours = {self.checkpoints, self._lock_file, self._partial}
+        ours = {self.checkpoints, self._lock_file, self._partial, self.path / LIST}
         return set(self.path.iterdir()) <= ours and set(self.checkpoints.glob("*")) <= ours
 
     def _check_unchanged(self, recipe: Recipe) -> None:
@@ -178,6 +210,12 @@ class RunFolder:
         del new["training.max_tokens"]  # like the number of processes, it follows the machine
         if changes := [f"{key} was {old[key]!r} and is now {new[key]!r}" for key in new if old[key] != new[key]]:
             raise MaskDecError(f"cannot resume with a changed recipe: {', '.join(changes)}; see {self.recipe_file}")
+
+
+def _users_files(checkpoint: Path) -> list[str]:
+    """What somebody added to a checkpoint, or edited in it."""
+    listed = WrittenFiles(checkpoint, migrations.files_of_run).listed | {LIST: None}
+    return sorted(name for name, found in checksums(checkpoint).items() if listed.get(name, "") not in (None, found))
 
 
 def summarise(results: dict[str, Any], folder: str | Path) -> str:

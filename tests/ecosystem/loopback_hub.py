@@ -13,6 +13,9 @@ OWNER, TOKEN, READ_TOKEN = "me", "hf_write", "hf_read"
 REPO = r"([\w.-]+/[\w.-]+)"
 NO_REPO = 404, {"error": "Repository not found"}, {"X-Error-Code": "RepoNotFound"}
 NO_FILE = 404, {"error": "Entry not found"}, {"X-Error-Code": "EntryNotFound"}
+NO_REVISION = 404, {"error": "Invalid rev id"}, {"X-Error-Code": "RevisionNotFound"}
+GATED = 403, {"error": "Access to this repository is restricted"}, {"X-Error-Code": "GatedRepo"}
+REVISION = re.compile("/(?:revision|tree|preupload|commit|resolve)/([^/]+)")
 
 
 @dataclass
@@ -20,6 +23,12 @@ class Repo:
     private: bool
     files: dict = field(default_factory=dict)
     commits: int = 0
+    gated: bool = False
+    revisions: dict = field(default_factory=dict)  # other branches and tags, each a Repo
+
+    def at(self, revision):
+        named = self.revisions | {"main": self}
+        return named.get(revision) or next((repo for repo in named.values() if repo.sha == revision), None)
 
     @property
     def sha(self):
@@ -36,6 +45,7 @@ class LoopbackHub(ThreadingHTTPServer):
         self.repos, self.large_files, self.requests = {}, {}, []
         self.failing = {}  # a part of a path, and the status to answer there; None hangs up
         self.failures_left = math.inf
+        self.failure_headers = {}
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -61,7 +71,7 @@ class Handler(BaseHTTPRequestHandler):
         for part, status in self.server.failing.items():
             if part in path and self.server.failures_left:
                 self.server.failures_left -= 1
-                return status, b"<html>Something went wrong</html>", {}
+                return status, b"<html>Something went wrong</html>", self.server.failure_headers
         token = self.headers.get("Authorization", "").removeprefix("Bearer ")
         if self.command == "POST" and token == READ_TOKEN and "validate" not in path:
             return 403, {"error": "You don't have the rights to write here"}, {}
@@ -77,15 +87,21 @@ class Handler(BaseHTTPRequestHandler):
         for pattern, answer in {
             f"/api/models/{REPO}(?:/revision/.+)?": self.describe,
             f"/api/models/{REPO}/tree/[^/]+(/.+)?": self.list_files,
-            f"/api/models/{REPO}/preupload/main": self.choose_upload_modes,
-            f"/api/models/{REPO}/commit/main": self.commit,
+            f"/api/models/{REPO}/preupload/[^/]+": self.choose_upload_modes,
+            f"/api/models/{REPO}/commit/[^/]+": self.commit,
+            f"/api/models/{REPO}/branch/(.+)": self.branch,
             rf"/{REPO}\.git/info/lfs/objects/batch": self.offer_uploads,
             f"/{REPO}/resolve/[^/]+/(.+)": self.download,
         }.items():
             if match := re.fullmatch(pattern, path):
                 self.name, self.repo = match[1], self.server.repos.get(match[1])
                 visible = self.repo and (not self.repo.private or token in (TOKEN, READ_TOKEN))
-                return answer(*match.groups()[1:]) if visible else NO_REPO
+                if not visible:
+                    return NO_REPO
+                if self.repo.gated and "/resolve/" in path:
+                    return GATED
+                self.repo = self.repo.at(revision[1] if (revision := REVISION.search(path)) else "main")
+                return answer(*match.groups()[1:]) if self.repo else NO_REVISION
         return 404, {}, {}
 
     def create(self):
@@ -94,6 +110,10 @@ class Handler(BaseHTTPRequestHandler):
         status = 409 if name in self.server.repos else 200
         self.server.repos.setdefault(name, Repo(private=asked.get("visibility") == "private"))
         return status, {"url": f"{self.server.url}/{name}"}, {}
+
+    def branch(self, name):
+        self.repo.revisions.setdefault(name, Repo(self.repo.private, dict(self.repo.files)))
+        return 200, {}, {}
 
     def describe(self):
         siblings = [{"rfilename": name} for name in self.repo.files]

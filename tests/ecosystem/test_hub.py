@@ -113,28 +113,32 @@ def test_one_commit_holds_the_model_and_fresh_code_and_nothing_else(hub, run):
     push(run, "me/adder")
     repo = hub.repos["me/adder"]
     assert (repo.commits, repo.private) == (1, False)
-    assert repo.files.keys() == MODEL_FILES | CODE.keys() | {"README.md"}
+    assert repo.files.keys() == MODEL_FILES | CODE.keys() | {"README.md", "maskdec_files.json"}
     assert {name: repo.files[name] for name in CODE} == CODE
     assert repo.files["model.safetensors"] == (run / "model.safetensors").read_bytes()
     assert [name for name, content in repo.files.items() if b"secret" in content] == []
     assert contents(run) == before
 
 
-def test_a_push_removes_the_adapter_weights_and_code_of_an_earlier_model(hub, run, stranger, capsys):
+def test_only_a_forced_push_removes_what_would_hide_the_model(hub, run, stranger, capsys):
     base = tiny_model()
     base.push_to_hub("me/base")
     base.name_or_path = "me/base"
     get_peft_model(base, LoraConfig(target_modules=["q_proj"])).push_to_hub("me/adder")
-    stale = "pytorch_model.bin", "model-00001-of-00002.safetensors", "model.safetensors.index.json", "added_tokens.json"
-    mine = dict.fromkeys(["LICENSE", "demo.py", "onnx/config.json"], b"mine")
+    stale = "model.safetensors.index.json", "added_tokens.json"
+    mine = dict.fromkeys(["LICENSE", "pytorch_model.bin", "demo.py", "onnx/config.json"], b"mine")
     files = hub.repos["me/adder"].files
-    files |= dict.fromkeys([*stale, "guessing.py", "binding.py"], b"old") | mine
+    files |= dict.fromkeys(stale, b"old") | mine
     with pytest.raises(MaskDecError, match="holds an adapter"):
         tiny_model().push_to_hub("me/adder")
 
-    assert push(run, "me/adder") == 0
-    assert files.keys() == MODEL_FILES | CODE.keys() | {"README.md"} | mine.keys()
-    assert "history keeps: adapter_config.json, adapter_model.safetensors" in capsys.readouterr().err
+    assert push(run, "me/adder") == 2
+    assert "holds adapter_config.json, added_tokens.json" in capsys.readouterr().err
+    assert push(run, "me/adder", "--force") == 0
+    assert (
+        files.keys() - {"adapter_model.safetensors"}
+        == MODEL_FILES | CODE.keys() | {"README.md", "maskdec_files.json"} | mine.keys()
+    )
     assert observe_there(stranger, "me/adder") == observe_here(run)
 
 

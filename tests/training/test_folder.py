@@ -26,7 +26,6 @@ def finished(tmp_path, plain_run):
 def test_overwrite_replaces_a_run_and_spares_other_files(tmp_path, removed):
     output, fresh = tmp_path / "run", tmp_path / "fresh"
     assert run(output, "--seed", 1, "--training.steps", 15, "--training.trackers", "[tensorboard]") == 0
-    (output / "guessing.py").write_text("# the code of an earlier release")
     if removed:
         (output / removed).rename(tmp_path / removed)
     mine = [output / name for name in ("notes.txt", "plot.py", "logs/job.out", "checkpoints/mine.pt")]
@@ -59,7 +58,7 @@ def test_a_refused_overwrite_deletes_nothing(finished, capsys, flags, message):
 
 @pytest.mark.parametrize(
     ("name", "content", "message"),
-    [("recipe.yaml", "flour: 500 g", "already holds a model"), ("adapter_config.json", "{}", "PEFT adapter")],
+    [("recipe.yaml", "flour: 500 g", "holds recipe.yaml, which"), ("adapter_config.json", "{}", "PEFT adapter")],
 )
 def test_overwrite_refuses_a_folder_that_is_not_just_a_run(finished, capsys, name, content, message):
     (finished / name).write_text(content)
