@@ -40,9 +40,17 @@ def numbered(groups: Groups) -> Iterator[dict[int, str | bytes]]:
 
 def write_answers(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], faults: Faults) -> None:
     """A bad input gets an empty line, so that later answers stay beside their inputs."""
+    blank: list[int] = []  # these lines are faults only if text follows them
     for lines in groups:
         texts = {}
         for number, line in lines.items():
+            if faults.unit == "line" and number > 1 and not line.strip():
+                blank.append(number)
+                continue
+            for earlier in blank:
+                with faults.of(earlier):
+                    answerer.check("")
+            blank.clear()
             with faults.of(number):
                 texts[number] = answerer.check(decoded(line))
         results = dict(zip(texts, answerer.answer_checked(list(texts.values())), strict=True))

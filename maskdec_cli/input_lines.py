@@ -1,6 +1,8 @@
 """The lines that `maskdec predict` answers, in groups, as they arrive."""
 
 import codecs
+import io
+import json
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -10,22 +12,26 @@ from modeling_maskdec.errors import MaskDecError
 
 BLOCK_BYTES = 2**16
 PROMPT = "> "
-SAVE_AS_UTF_8 = "the input is UTF-16, as Excel's Unicode Text and PowerShell's > write it; save it as UTF-8"
 
 
-def arriving_lines(stream: Any) -> Iterator[list[bytes]]:
+def arriving_lines(stream: Any) -> Iterator[list[str]]:
     """The whole lines that have arrived: thousands at a time from a file, or one from a program that waits."""
-    pending, is_first = bytearray(), True
-    while block := stream.read1(BLOCK_BYTES):
-        if is_first and _is_utf_16(block):
-            raise MaskDecError(SAVE_AS_UTF_8)
-        is_first = False
-        whole, newline, rest = block.rpartition(b"\n")
+    block, pending = stream.read1(BLOCK_BYTES), []
+    by_mark = codecs.getincrementaldecoder(json.detect_encoding(block))("surrogateescape")  # by its byte-order mark
+    decoder = io.IncrementalNewlineDecoder(by_mark, translate=True)
+    while True:
+        try:
+            whole, newline, rest = decoder.decode(block, final=not block).rpartition("\n")
+        except UnicodeError as error:
+            raise MaskDecError(f"the input is not text ({error}); save it as UTF-8") from None
         if newline:
-            yield (bytes(pending) + whole + newline).splitlines()
+            yield "".join([*pending, whole]).split("\n")
             pending.clear()
-        pending += rest
-    yield bytes(pending).splitlines()
+        pending.append(rest)
+        if not block:
+            break
+        block = stream.read1(BLOCK_BYTES)
+    yield ["".join(pending)] if any(pending) else []
 
 
 def typed_lines() -> Iterator[list[str]]:
@@ -45,12 +51,8 @@ def typed_lines() -> Iterator[list[str]]:
 
 
 def decoded(line: str | bytes) -> str:
+    """The line, if all its bytes were text."""
     try:
-        return line if isinstance(line, str) else line.decode("utf-8-sig")
-    except UnicodeDecodeError:
+        return (line.encode() if isinstance(line, str) else line).decode("utf-8-sig")
+    except UnicodeError:
         raise MaskDecError("The input is not UTF-8 text.") from None
-
-
-def _is_utf_16(start: bytes) -> bool:
-    """It has a byte-order mark, or a zero in each of its first two characters."""
-    return start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) or b"\0\0" in (start[0:4:2], start[1:4:2])

@@ -18,6 +18,7 @@ from maskdec_io.folder import is_export
 from maskdec_io.lookup import read_lexicon
 from modeling_maskdec.answering import Answerer
 from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.words import SpellOut
 
 MOST_BEAMS = 256
 
@@ -28,6 +29,7 @@ def main(argv: Sequence[str]) -> int:
     settings = {"num_beams": beams, "batch_size": MOST_BEAMS // beams, "num_return_sequences": args.n_best or 1}
     settings |= {"return_scores": bool(args.n_best), "sentences": args.sentences and not args.as_lexicon}
     settings |= {name: getattr(args, name) for name in ("align", "allow_unfamiliar", "max_new_tokens")}
+    settings |= {"spell_out": _spelling_out(args.spell_out)} if args.spell_out else {}
     with ExitStack() as stack:
         file = sys.stdin if args.input in (None, "-") else stack.enter_context(Path(args.input).open(encoding="utf-8"))
         lexicon = read_lexicon(args.lexicon, **format_options(args)) if args.lexicon else None
@@ -73,6 +75,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     )
     parser.add_argument("--lexicon", metavar="FILE", help="look words up here, and ask the model only for the others")
     parser.add_argument("--sentences", action="store_true", help="answer each word of a line, and keep its punctuation")
+    parser.add_argument("--spell-out", metavar="FILE:NAME", help="your function that gives the words for a number")
     parser.add_argument(
         "--as-lexicon", action="store_true", help="write a lexicon for Kaldi or the Montreal Forced Aligner"
     )
@@ -82,9 +85,11 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     add_format_options(parser, "the lexicon")
     args = parser.parse_intermixed_args(with_signed_texts(argv))
     if format_options(args) and not args.lexicon:
-        parser.error(f"--data.{next(iter(format_options(args)))} is for the file of --lexicon; --input is always UTF-8")
+        parser.error(f"--data.{next(iter(format_options(args)))} is for the file of --lexicon, not for --input")
     if args.align and args.as_lexicon:
         parser.error("a lexicon has no column for --align")
+    if args.spell_out and not (args.sentences or args.as_lexicon):
+        parser.error("--spell-out is for the numbers of --sentences or --as-lexicon")
     if args.texts and args.input:
         parser.error("give TEXT or --input, not both")
     if args.n_best and args.beams and args.n_best > args.beams:
@@ -92,6 +97,12 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     if (args.n_best or 1) > 1 and args.sentences and not args.as_lexicon:
         parser.error("a sentence gets one answer; add --as-lexicon for the N best answers of each word")
     return args
+
+
+def _spelling_out(reference: str) -> SpellOut:
+    from maskdec.tasks.user_code import blaming, imported
+
+    return blaming("--spell-out")(imported(reference, "--spell-out"))
 
 
 def _beam_count(text: str) -> int:

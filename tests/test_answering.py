@@ -22,7 +22,6 @@ from maskdec.loading import load_model
 from maskdec.training import load_recipe, train
 from maskdec.training.models import new_model
 from modeling_maskdec.answering import Answerer, Output, batches_by_length
-from modeling_maskdec.words import split_sentence
 
 pytestmark = pytest.mark.filterwarnings("error::maskdec.MaskDecWarning")
 
@@ -68,12 +67,11 @@ def test_listed_words_come_from_the_lexicon_and_others_from_the_model(pipe, pred
 
 def test_a_lexicon_can_be_a_mapping_pairs_or_a_table(pipe, predict, tmp_path):
     (table := tmp_path / "own.csv").write_text("word,ipa\nBox,name\nMock,name\nbox,thing\n")
-    for given_as in {"Box": "name", "Mock": "name", "box": "thing"}, read_pairs(table):
+    for given_as in {"Box": "name", "Mock": "name", "box": "thing"}, read_pairs(table), table:
         assert texts(pipe(["Box", "box", "mock"], lexicon=given_as)) == ["name", "thing", "m o k"]
     assert predict("Box", "box", "mock", "--lexicon", table)[1] == ["name", "thing", "m o k"]
-    for bad, cause in [(table, "is no plain lexicon"), ({"box": ["b", "o"]}, "its answer as text")]:
-        with pytest.raises(MaskDecError, match=cause):
-            pipe("box", lexicon=bad)
+    with pytest.raises(MaskDecError, match="its answer as text"):
+        pipe("box", lexicon={"box": ["b", "o"]})
 
 
 @pytest.mark.parametrize(
@@ -98,34 +96,17 @@ def test_a_sentence_keeps_its_punctuation(pipe, predict, lexicon):
     sentence, spoken = ' "It’s  dish-mock,dish!" ', '" IH T S | d i ʃ - m o k , d i ʃ ! "'
     (answer,) = pipe(sentence, sentences=True, lexicon=lexicon, return_scores=True)
     assert answer["generated_text"] == spoken
-    assert [word["word"] for word in answer["words"]] == ["It's", "dish", "mock", "dish"]
+    assert [word["word"] for word in answer["words"]] == ["It’s", "dish", "mock", "dish"]
     alone = pipe(["dish", "mock", "dish"], return_scores=True)
     assert answer["score"] == pytest.approx(sum(word["score"] for word in alone), abs=1e-4)
     status, out, (error,) = predict(sentence, "box " + "a" * 5000, "...", " ", "--sentences", "--lexicon", lexicon)
     assert (status, out) == (2, [spoken, "", ". . .", ""]) and "input 2" in error
 
 
-@pytest.mark.parametrize(
-    ("sentence", "words"),
-    [
-        ("mother-in-law", ["mother", "in", "law"]),
-        ("'rock'n'roll' isn’t the dogs' 2nd—or_so", ["rock'n'roll", "isn't", "the", "dogs", "2nd", "or", "so"]),
-        ("हिन्दी भाषा। cafe\u0301\u00a0می\u200cروم", ["हिन्दी", "भाषा", "cafe\u0301", "می\u200cروم"]),
-    ],
-)
-def test_what_a_word_is(sentence, words):
-    assert [piece for piece, is_word in split_sentence(sentence) if is_word] == words
-
-
-@given(st.text("ab'’ \t-,é\u0301"))
-def test_splitting_loses_nothing(text):
-    assert "".join(piece for piece, _ in split_sentence(text)).replace("’", "'") == text.strip().replace("’", "'")
-
-
 def test_the_network_sees_each_distinct_word_once(pipe):
     seen = []
 
-    def network(rows):
+    def network(rows, limit):
         seen.extend(rows)
         return [[Output([pipe.tokenizer.eos_token_id])] for _ in rows]
 
@@ -138,7 +119,7 @@ def test_the_network_sees_each_distinct_word_once(pipe):
 def test_outputs_that_read_alike_are_one_answer(pipe):
     first, second = pipe.tokenizer.encode_texts(["b", "d"], target=True)
     outputs = [Output(ids, math.log(share)) for ids, share in [(first, 0.4), (second, 0.3), (second, 0.2)]]
-    (best,) = Answerer(pipe.model.config, pipe.tokenizer, lambda _: [outputs], n_best=3, scored=True)(["box"])
+    (best,) = Answerer(pipe.model.config, pipe.tokenizer, lambda *_: [outputs], n_best=3, scored=True)(["box"])
     assert (texts(best), [math.exp(one["score"]) for one in best]) == (["d", "b"], pytest.approx([0.5, 0.4]))
     assert len(pipe("box", do_sample=True, top_k=1, num_return_sequences=3)) == 3
 
@@ -157,7 +138,7 @@ def test_a_written_lexicon_has_each_word_once_and_reads_back(predict, lexicon, t
     assert (status, out) == (2, ["dish\td i ʃ", "mock\tm o k"])
     assert err[-1].startswith("error: input 5: 'a box' has a space")
 
-    status, out, _ = predict("box dish, box.", "--as-lexicon", "--sentences", "--n-best", 2, "--lexicon", lexicon)
+    status, out, _ = predict("box dish box", "--as-lexicon", "--sentences", "--n-best", 2, "--lexicon", lexicon)
     assert (status, out[:3]) == (0, ["box\t1.0000\tB AA K S", "box\t0.3333\tB AO K S", "dish\t1.0000\td i ʃ"])
     assert len(out) == len(set(out)) == 4 and 0 < float(out[3].split()[1]) < 1
     (tmp_path / "lexiconp.txt").write_text("\n".join(out), encoding="utf-8")

@@ -204,10 +204,9 @@ def test_answers_are_utf_8_on_a_console_that_is_not(monkeypatch):
 
 
 @pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
-def test_utf_16_gets_one_message(run, encoding):
+def test_utf_16_is_read(run, encoding):
     Path("sums.txt").write_text("1+1\n2+2\n", encoding=encoding)
-    status, out, (message,) = run("predict", "--input", "sums.txt")
-    assert (status, out) == (2, []) and "UTF-16" in message
+    assert run("predict", "--input", "sums.txt") == (0, ["2", "4"], [])
 
 
 def test_a_terminal_gets_a_prompt_and_line_editing():

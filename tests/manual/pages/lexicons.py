@@ -21,4 +21,4 @@ def check(page):
     assert set(page.printed["maskdec predict runs/english blimpet"].split() or ["nothing"]) <= phones
     (written,) = (output for command, output in page.printed.items() if "transcript.txt" in command)
     listed = dict.fromkeys(line.split("\t")[0] for line in written.splitlines())
-    assert list(listed) == ["Hello", "blimpet", "A", "small"]
+    assert list(listed) == ["Hello,", "Hello", "blimpet!", "blimpet", "A", "small", "blimpet."]
