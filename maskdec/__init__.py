@@ -17,6 +17,7 @@ from maskdec.inspection import (
 )
 from maskdec.tasks.teaching import write_working
 from maskdec_io import migrations
+from maskdec_io.lookup import read_entries
 from modeling_maskdec.bands import Pattern
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.counters import Count, Layout
@@ -27,6 +28,7 @@ from modeling_maskdec.patterns import At, Causal, Chunked, Global, Place, Prefix
 from modeling_maskdec.pipeline_maskdec import MaskDecPipeline
 from modeling_maskdec.saving import SelfContainedModel
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
+from modeling_maskdec.words import Lexicon
 
 __all__ = [
     "At",
@@ -63,6 +65,7 @@ __all__ = [
 
 SelfContainedModel.migrate = migrations.saved_model
 SelfContainedModel.write_working = write_working
+Lexicon.read_file = read_entries
 AutoConfig.register(MaskDecConfig.model_type, MaskDecConfig)
 AutoModel.register(MaskDecConfig, MaskDecForConditionalGeneration)
 AutoModelForSeq2SeqLM.register(MaskDecConfig, MaskDecForConditionalGeneration)

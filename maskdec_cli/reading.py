@@ -19,7 +19,7 @@ OPTIONS: dict[str, tuple[str, Any, str]] = {
     "feature_column": ("COLUMN", str, "tags, such as V;PST (default: none)"),
     "header": ("BOOL", _truth, "whether the first row names the columns (default: common names are recognised)"),
     "delimiter": ("MARK", str, "the character between cells, or tab (default: a tab, a comma or a semicolon)"),
-    "encoding": ("NAME", str, "such as utf-16 or cp1252 (default: utf-8)"),
+    "encoding": ("NAME", str, "such as cp1252 (default: UTF-8, or what a byte-order mark says)"),
     "skip_rows": ("N", int, "lines to pass over at the top of the file (default: 0)"),
     "format": ("NAME", str, "lexicon or table (default: the lines tell)"),
 }

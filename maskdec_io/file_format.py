@@ -2,11 +2,16 @@
 
 import re
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Literal
 
 from modeling_maskdec.errors import MaskDecError
 
 SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t"}  # a tab is hard to type in a shell
+JSON_SUFFIXES, ARROW_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".parquet", ".arrow")
+READ_SUFFIXES = (".tsv", ".csv", ".txt", ".dict", *JSON_SUFFIXES, *ARROW_SUFFIXES)
+UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".bz2", ".xz", ".zip", ".tar", ".tgz")
+DATA_SUFFIXES = (*READ_SUFFIXES, *UNREAD_SUFFIXES, ".gz")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,7 +24,7 @@ class FileFormat:
         feature_column: A column of tags, such as V;PST.
         header: Whether the first row names the columns. By default, common names are recognised.
         delimiter: The character between cells, or `tab`. By default a tab, a comma or a semicolon.
-        encoding: The file's encoding, such as utf-16 or cp1252.
+        encoding: The file's encoding, such as cp1252. By default UTF-8, or what a byte-order mark says.
         skip_rows: The number of lines to pass over at the top of the file, blank ones included.
         format: `lexicon` or `table`, for a text file that could be either. By default, its lines tell.
     """
@@ -66,3 +71,8 @@ class FileFormat:
 
     def chosen_delimiter(self) -> str | None:
         return self.delimiter and SPELLED_DELIMITERS.get(self.delimiter.lower(), self.delimiter)
+
+
+def format_suffix(path: str | PurePath) -> str:
+    """`.tsv` for both `words.tsv` and `words.TSV.gz`."""
+    return PurePath(str(path).lower().removesuffix(".gz")).suffix

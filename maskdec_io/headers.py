@@ -3,32 +3,63 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import islice
 
 from maskdec_io.file_format import FileFormat
+from maskdec_io.lines import Lines, filled_lines
 from maskdec_io.names import OTHER_NAMES, USUAL_SOURCES, USUAL_TARGETS, folded, is_header, positions
 from maskdec_io.table import Row, Table, Warn, is_filled, shown
 from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.words import SAMPLED_LINES, are_phones
 
 WORD = re.compile(r"[^\W\d_]{3}[\w .()/-]{0,30}")  # three letters, and not much more
 MOST_TITLE_ROWS = 10
-COMPARED_ROWS = 200
 
 Cells = Sequence[str]
 
 
+def pass_title(lines: Lines, delimiter: str | None, file_format: FileFormat) -> str | None:
+    """Skip what stands above a header that we know. Returns that header's delimiter, if it has one."""
+    asked = set(map(folded, file_format.chosen_names()))
+    top = list(islice(filled_lines(lines), MOST_TITLE_ROWS * (file_format.header is not False)))
+    for place, (number, line) in enumerate(top):
+        mark = delimiter or max("\t,;|", key=line.strip().count)
+        mark, cells = (mark, line.split(mark)) if mark in line.strip() else ("", line.split())
+        if (mark or len(cells) == 2) and (asked <= set(map(folded, cells)) if asked else is_header(cells)):
+            rows = [text for _, text in top[:place] if text[0] != "#" and _could_be_row(text, mark, cells)]
+            if rows and top[place - 1][0] == number - 1 and top[place - 1][1].strip(mark + " "):  # no gap parts them
+                raise MaskDecError(
+                    f"line {number} looks like the header, but a row stands above it: {shown(rows[0])}; give "
+                    f"--data.skip_rows {number - 1} to pass over a title, or --data.header false if both are pairs"
+                )
+            lines.skipped = number - 1
+            return mark if mark and all(mark in text for _, text in top[place : place + 2]) else None
+    return None
+
+
+def _could_be_row(line: str, mark: str, names: Cells) -> bool:
+    if not mark:
+        return are_phones([" ".join(line.split()[1:])])
+    return sum(map(is_filled, line.split(mark))) == sum(map(is_filled, names))
+
+
 def split_header(table: Table, file_format: FileFormat, warn: Warn) -> Table:
     """Take the names off the top of a table of text, if they are there."""
-    head = table.peek(COMPARED_ROWS)
-    if not head:
+    if not (head := table.peek(SAMPLED_LINES)):
         return table
-    asked = set(map(folded, file_format.chosen_names()))
-    _refuse_title(head[:MOST_TITLE_ROWS], asked, file_format.header)
-    header = file_format.header
+    (top, first), header = head[0], file_format.header
+    wide = next((number for number, cells in head[:MOST_TITLE_ROWS] if sum(map(is_filled, cells)) > 1), top)
+    if wide > top:
+        raise MaskDecError(
+            f"line {top} has only one cell with text: {shown(first)}; complete the row, "
+            f"or give --data.skip_rows {wide - 1} if it is a title"
+        )
     if header is None:
-        header = is_header(head[0][1]) if table.has_phones else _starts_with_header(head, asked, warn)
+        asked = set(map(folded, file_format.chosen_names()))
+        header = is_header(first[:2]) if table.kind == "lexicon" else _starts_with_header(head, asked, warn)
     if header:
         table.header_line, names = next(table.rows)
-        table.names = list(names)
+        table.names = list(names[:2] if table.kind == "lexicon" else names)
     return table
 
 
@@ -36,44 +67,23 @@ def without_later_headers(table: Table, rows: Iterator[Row], warn: Warn) -> Iter
     """Files that were joined have a header each."""
     names = [folded(name) for name in table.names or () if is_filled(name)]
     suspects = {*names, *USUAL_SOURCES, *USUAL_TARGETS}
-    repeats, others = [], []
+    found: dict[str, list[int]] = {}
     for number, cells in rows:
-        if folded(cells[0] or cells[1]) in suspects:  # a quick test, which most rows fail
-            row = [folded(cell) for cell in cells if is_filled(cell)]
+        if folded(cells[0] or cells[1] or "") in suspects:  # a quick test, which most rows fail
+            row = [folded(cell) for cell in cells if isinstance(cell, str) and cell.strip()]
             if row == names:
-                repeats.append(number)
+                found.setdefault("repeats of the header were left out", []).append(number)
                 continue
             if sorted(row) == sorted(names):
                 raise MaskDecError(
                     f"line {number} has the header again, in another order: {shown(cells)}; "
                     f"put the columns below it in the order of line {table.header_line}"
                 )
-            if is_header(cells):
-                others.append(number)
+            if is_header(row):
+                found.setdefault("what looks like a header was read as a pair", []).append(number)
         yield number, cells
-    if repeats:
-        warn(f"repeats of the header were left out, on {table.places(repeats)}")
-    if others:
-        warn(f"what looks like a header was read as a pair, on {table.places(others)}; remove it if it is one")
-
-
-def _refuse_title(head: Sequence[Row], asked: set[str], header: bool | None) -> None:
-    def names_columns(cells: Cells) -> bool:
-        return asked <= set(map(folded, cells)) if asked else is_header(cells)
-
-    top, first = head[0]
-    wide = [(number, cells) for number, cells in head if sum(map(is_filled, cells)) > 1]
-    named = [] if header is False else [number for number, cells in wide if names_columns(cells)]
-    if named and named[0] > top:
-        raise MaskDecError(
-            f"line {named[0]} looks like the header, but line {top} stands above it: {shown(first)}; give "
-            f"--data.skip_rows {named[0] - 1} to pass over a title, or --data.header false if both are pairs"
-        )
-    if wide and wide[0][0] > top:
-        raise MaskDecError(
-            f"line {top} has only one cell with text: {shown(first)}; complete the row, "
-            f"or give --data.skip_rows {wide[0][0] - 1} if it is a title"
-        )
+    for doubt, (first, *others) in found.items():
+        warn(f"{doubt}, on line {first}" + (f" and {len(others):,} more" if others else ""))
 
 
 def _starts_with_header(head: Sequence[Row], asked: set[str], warn: Warn) -> bool:

@@ -2,15 +2,16 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from maskdec_io.file_format import FileFormat
 from maskdec_io.headers import split_header
-from maskdec_io.lines import filled_lines, first_lines, title_hint
+from maskdec_io.lines import Lines, filled_lines, first_lines, title_hint
 from maskdec_io.names import folded, is_header
-from maskdec_io.table import Row, Table, Warn, mostly, shown
+from maskdec_io.table import Row, Table, Warn, shown
 from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.words import mostly
 
 # Numbers stay as they were typed. An object is a tuple of its items, so that a key can be seen to come twice.
 DECODER = json.JSONDecoder(parse_int=str, parse_float=str, object_pairs_hook=tuple)
@@ -21,7 +22,7 @@ ESCAPED_SURROGATE = re.compile(r"\\u[dD][89a-fA-F]")
 MOST_COLUMNS = 12  # an object with more keys is a dictionary, even if `word` and `form` are among them
 
 
-def looks_like_json(lines: Sequence[str], suffix: str) -> bool:
+def looks_like_json(lines: Lines, suffix: str) -> bool:
     if suffix in (".tsv", ".csv"):
         return False
     sample = first_lines(lines)
@@ -29,11 +30,18 @@ def looks_like_json(lines: Sequence[str], suffix: str) -> bool:
     return is_indented or mostly(map(JSON_START.match, sample))
 
 
-def json_table(lines: Sequence[str], suffix: str, file_format: FileFormat, warn: Warn) -> Table:
+def json_table(lines: Lines, suffix: str, file_format: FileFormat, warn: Warn) -> Table:
     first, *others = first_lines(lines)
     if not first.lstrip().startswith(("{", "[")) or (others and _record_or_none(first, 1) is not None):
         return _records_table("JSON Lines", "line", _line_records(lines))
     document = _document(lines)
+    if isinstance(document, tuple):  # rows can stand under one key, beside notes about them
+        tables = {key: value for key, value in document if isinstance(value, list) and _are_rows(value)}
+        if len(tables) > 1:
+            raise MaskDecError(f"it has rows under several keys: {shown(list(tables))}; save each in a file of its own")
+        document = next(iter(tables.values()), document)
+    if isinstance(document, list) and len(document) == 1 and _is_dictionary(document[0]):  # as in ipa-dict
+        (document,) = document
     if isinstance(document, list):
         return _array_table(document, file_format, warn)
     keys = [key for key, _ in document]
@@ -43,6 +51,14 @@ def json_table(lines: Sequence[str], suffix: str, file_format: FileFormat, warn:
     if suffix != ".json" and not others and len(keys) <= MOST_COLUMNS:
         warn("the keys of the only object were read as sources; give --data.header true if they name columns")
     return Table("JSON object", enumerate(document, 1), ["key", "value"], keyed=True, unit="entry")
+
+
+def _are_rows(items: list[Any]) -> bool:
+    return bool(items) and isinstance(items[0], list | tuple)
+
+
+def _is_dictionary(item: object) -> bool:
+    return isinstance(item, tuple) and len(item) > MOST_COLUMNS
 
 
 def _array_table(items: list[Any], file_format: FileFormat, warn: Warn) -> Table:
@@ -80,7 +96,7 @@ def _records_table(kind: str, unit: str, records: Iterable[tuple[int, Record]]) 
     return Table(kind, rows(), names, keyed=True, unit=unit)
 
 
-def _line_records(lines: Sequence[str]) -> Iterator[tuple[int, Record]]:
+def _line_records(lines: Lines) -> Iterator[tuple[int, Record]]:
     for number, line in filled_lines(lines):
         record = _record_or_none(line, number)
         if record is None:
@@ -100,9 +116,9 @@ def _record_or_none(line: str, number: int) -> Record | None:
     return value if isinstance(value, tuple) else None
 
 
-def _document(lines: Sequence[str]) -> Any:
+def _document(lines: Lines) -> Any:
     try:
-        return _decode("\n".join(line.strip() for line in lines), "line 1" if len(lines) == 1 else "the file")
+        return _decode("\n".join(line.strip() for line in lines), "the file")
     except json.JSONDecodeError as error:
         raise MaskDecError(f"line {error.lineno} is not valid JSON ({error.msg}); correct it") from None
     except RecursionError:

@@ -1,40 +1,52 @@
 """A text file as lines."""
 
 import gzip
+import io
+import json
+import re
 import zlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 from modeling_maskdec.errors import MaskDecError
+from modeling_maskdec.words import SAMPLED_LINES
 
-SAMPLED_LINES = 200
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of .xlsx, .ods and .zip; of .xls
-CMUDICT_START = b";;; # CMUdict"  # version 0.7b is published in Latin-1, for one word's sake
+NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a zero is valid, but never typed; the others stand for invalid bytes
+CMUDICT_ERRATUM = "D\udcc9J\udcc0  ", "DÉJÀ  "  # version 0.7b is ASCII but for this word
 
 
-def read_lines(path: Path, encoding: str) -> list[str]:
-    content = path.read_bytes()
-    if path.suffix.lower() == ".gz":
-        try:
-            content = gzip.decompress(content)
-        except (OSError, EOFError, zlib.error) as error:
-            raise MaskDecError(f"this is not a whole gzip file ({error})") from None
-    if content.startswith(WORKBOOK_STARTS):
-        raise MaskDecError("this is a workbook or an archive, whatever its name; export or unpack it as TSV or CSV")
-    try:
-        text = content.decode(encoding)
-    except UnicodeDecodeError as error:
-        if content.startswith(CMUDICT_START):
-            return _split(content.decode("latin-1"))
-        before = error.object[: error.start].decode(encoding, "replace")
-        raise _not_text(before, encoding, f"it has the byte {error.object[error.start]:#04x}") from None
-    if "\0" in text:  # valid in UTF-8, but never typed
-        raise _not_text(text.partition("\0")[0], encoding, "it has a zero byte")
-    return _split(text)
+class Lines:
+    """Each pass reads the file again, so that a stream of any size takes no memory."""
+
+    def __init__(self, path: Path, encoding: str, skipped: int) -> None:
+        self.path, self.encoding = path, encoding
+        self.skipped = skipped  # these come out blank, so that the other lines keep their numbers
+        self._piped = None if path.is_file() else path.read_bytes()
+
+    def __iter__(self) -> Iterator[str]:
+        number, encoding = 0, self.encoding
+        with self.path.open("rb") if self._piped is None else io.BytesIO(self._piped) as stored:
+            file: Any = gzip.open(stored) if self.path.suffix.lower() == ".gz" else stored  # noqa: SIM115
+            try:
+                if (start := file.read(4)) in WORKBOOK_STARTS:
+                    raise MaskDecError("this is a workbook or an archive, whatever its name; save it as TSV or CSV")
+                file.seek(0)
+                encoding = json.detect_encoding(start) if encoding == "utf-8" else encoding  # by its byte-order mark
+                with io.TextIOWrapper(file, encoding, "surrogateescape") as text:
+                    for number, line in enumerate(text, 1):
+                        if NOT_TEXT.search(line) and NOT_TEXT.search(line := line.replace(*CMUDICT_ERRATUM)):
+                            raise _not_text(f"line {number}", encoding)
+                        yield "" if number <= self.skipped else line.strip("\ufeff\n")  # joined files have more marks
+            except UnicodeError:
+                raise _not_text(f"line {number + 1} or a later one", encoding) from None
+            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+                raise MaskDecError(f"this is not a whole gzip file ({error})") from None
 
 
-def filled_lines(lines: Sequence[str]) -> Iterator[tuple[int, str]]:
+def filled_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """The lines that are not blank, with their numbers."""
     return ((number, line) for number, line in enumerate(lines, 1) if line.strip())
 
@@ -44,20 +56,13 @@ def first_lines(lines: Iterable[str]) -> list[str]:
     return list(islice(filter(str.strip, lines), SAMPLED_LINES))
 
 
-def title_hint(lines: Sequence[str], number: int) -> str:
+def title_hint(lines: Lines, number: int) -> str:
     """The end of a message about a bad line, if that line is the first."""
-    first_number, _ = next(filled_lines(lines))
-    return f", or --data.skip_rows {number} if it is a title" if number == first_number else ""
+    return f", or --data.skip_rows {number} if it is a title" if number == next(filled_lines(lines))[0] else ""
 
 
-def _split(text: str) -> list[str]:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    text = text.lstrip("\ufeff").replace("\n\ufeff", "\n")  # joined files have byte-order marks inside
-    return text.split("\n")  # not splitlines, which also breaks at form feeds and U+2028
-
-
-def _not_text(before: str, encoding: str, cause: str) -> MaskDecError:
+def _not_text(place: str, encoding: str) -> MaskDecError:
     return MaskDecError(
-        f"line {len(_split(before))} is not {encoding} text ({cause}); save it as UTF-8, or give --data.encoding: "
-        "utf-16 for Excel's Unicode Text, cp1252 for its CSV in Western Europe and the Americas"
+        f"{place} is not {encoding.removesuffix('-sig')} text; save it as UTF-8, or give --data.encoding, "
+        "such as cp1252 for Excel's CSV in Western Europe and the Americas"
     )

@@ -4,16 +4,21 @@ import re
 import unicodedata
 from collections.abc import Sequence
 
-# These say which side is the input, wherever they stand.
 SOURCE_NAMES = {"source", "src", "input", "question", "prompt", "problem"}
 TARGET_NAMES = {"target", "tgt", "trg", "output", "answer", "completion", "response", "solution"}
-# These make a header too, but a model can be trained in either direction between them.
 USUAL_SOURCES = SOURCE_NAMES | {"word", "headword", "grapheme", "orthography", "spelling", "lemma", "expression"}
 USUAL_TARGETS = TARGET_NAMES | {
     *("pronunciation", "pron", "ipa", "phoneme", "phone", "transcription", "form", "inflected", "inflection"),
     *("transliteration", "romanization", "romanisation", "translation", "result"),
     *("wordform", "word form", "inflected form", "surface form"),
 }
+# The surest names first: beside `source`, a column `word` is not the source.
+SIDES_BY_NAME = [
+    {"source": {"source"}, "target": {"target"}},
+    {"source": SOURCE_NAMES, "target": TARGET_NAMES},
+    {"source": USUAL_SOURCES, "target": USUAL_TARGETS},
+]
+COUNT_NAMES = {"count", "frequency", "freq", "probability", "prob", "weight"}
 ROW_NUMBER_NAMES = {"id", "index", "idx", "unnamed: 0"}
 # These are as likely to be data.
 OTHER_NAMES = {

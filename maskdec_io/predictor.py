@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from maskdec_io.folder import GRAPH, read_folder
+from maskdec_io.lookup import read_lexicon
 from maskdec_io.network import Network
 from modeling_maskdec.answering import Answer, Answerer, Output
 from modeling_maskdec.errors import MaskDecError
-from modeling_maskdec.words import Lexicon
 
 
 class Predictor:
@@ -19,7 +19,7 @@ class Predictor:
         lexicon: Words that are looked up, as a file, a mapping or pairs.
         threads: How many cores to use. The default is all that this process may use.
         max_new_tokens: The longest answer. The default follows the input's length.
-        settings: `sentences`, `align`, `allow_unfamiliar` and `batch_size`, as in the pipeline.
+        settings: `sentences`, `spell_out`, `align`, `allow_unfamiliar` and `batch_size`, as in the pipeline.
     """
 
     def __init__(
@@ -34,7 +34,7 @@ class Predictor:
         self.config, self.tokenizer, stored_limit, graph_id = read_folder(Path(folder))
         settings["max_new_tokens"] = stored_limit if max_new_tokens is None else max_new_tokens
         self.network = Network(Path(folder, GRAPH).absolute(), graph_id, self.config, threads)
-        lexicon = lexicon if lexicon is None or isinstance(lexicon, Lexicon) else Lexicon(lexicon)
+        lexicon = read_lexicon(lexicon)
         self.answerer = Answerer(self.config, self.tokenizer, self._run, scored=True, lexicon=lexicon, **settings)
 
     def __call__(self, texts: str | Iterable[Any]) -> list[str]:

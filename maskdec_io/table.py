@@ -1,6 +1,6 @@
 """Rows of cells: what every kind of input becomes before its pairs are picked out."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
@@ -17,8 +17,8 @@ class Table:
     header_line: int | None = None
     keyed: bool = False  # cells were looked up by name, so no row can be ragged
     unit: str = "line"
-    has_phones: bool = False  # the second column holds symbols between spaces
-    probabilities: dict[tuple[str, str], float] = field(default_factory=dict)  # of a lexicon's rows, as they are read
+    phones_column: int | None = None  # it holds symbols between spaces
+    columns: dict[str, int] = field(default_factory=dict)  # the index for each role, once they are chosen
 
     def peek(self, count: int) -> list[Row]:
         """The first rows, which stay in the table."""
@@ -26,19 +26,17 @@ class Table:
         self.rows = chain(head, self.rows)
         return head
 
-    def places(self, numbers: Sequence[int]) -> str:
-        """Such as `line 3 and 2 more`."""
-        return f"{self.unit} {numbers[0]}" + (f" and {len(numbers) - 1:,} more" if len(numbers) > 1 else "")
+    def label(self, index: int) -> str:
+        name = self.names[index].strip() if self.names and index < len(self.names) else ""
+        return f"column {index + 1} ({shown(name)})" if name else f"column {index + 1}"
+
+    def roles(self) -> str:
+        said = {role: index for role, index in self.columns.items() if role != "count" or self.kind != "lexicon"}
+        return ", ".join(f"{role} from {self.label(index)}" for role, index in said.items())
 
 
 def is_filled(cell: object) -> bool:
     return bool(cell.strip()) if isinstance(cell, str) else cell is not None
-
-
-def mostly(votes: Iterable[object]) -> bool:
-    """Whether more than half are true."""
-    truths = [bool(vote) for vote in votes]
-    return 2 * sum(truths) > len(truths)
 
 
 def shown(value: object) -> str:

@@ -1,34 +1,39 @@
 """A task whose examples are read in order, and never held in memory all at once."""
 
+import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import chain, islice
-from pathlib import Path
+from os import PathLike
 from typing import Any, Self
 
-from maskdec.data.pairs import Pair
+from maskdec.data.pairs import FileFormat, Pair, split_names
 from maskdec.tasks.generated import Example, GeneratedTask, as_example
 from maskdec.tasks.user_code import REFERENCE, blaming, imported
 from maskdec_io.domains import text_domain
-from modeling_maskdec.errors import MaskDecError
+from maskdec_io.pairs import each_pair
+from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 HEAD_ROWS = 10_000  # kept in memory: the held-out pairs are found among them
 
 
 @dataclass(frozen=True, kw_only=True)
-class StreamTask(GeneratedTask):
-    """`stream` is an iterable or a function that returns one, its name as `file.py:name`, or a dataset to stream."""
+class StreamTask(FileFormat, GeneratedTask):
+    """`stream` is an iterable or a function that returns one, its name as `file.py:name`, or a file or a dataset."""
 
     name = "stream"
     private = ("stream",)
 
     stream: Any = None
-    source_column: str = "source"
-    target_column: str = "target"
+    source_column: str | int = "source"
+    target_column: str | int = "target"
 
     def __post_init__(self) -> None:
-        if not (callable(self.stream) or isinstance(self.stream, Iterable)):
+        super().__post_init__()
+        if self.feature_column is not None:
+            raise MaskDecError("a stream has no tags: for data.feature_column, name the pairs with --data.train")
+        if not (callable(self.stream) or isinstance(self.stream, Iterable | PathLike)):
             raise MaskDecError(f"data.stream must be an iterable or a dataset's name, not {self.stream!r:.60}")
 
     @classmethod
@@ -51,11 +56,13 @@ class StreamTask(GeneratedTask):
 
     @cached_property
     def opened(self) -> Any:
-        if not isinstance(self.stream, str):
-            return self.stream
-        return imported(self.stream, "data.stream") if REFERENCE.fullmatch(self.stream) else _dataset(self.stream)
+        is_code = isinstance(self.stream, str) and REFERENCE.fullmatch(self.stream)
+        return imported(self.stream, "data.stream") if is_code else self.stream
 
     def one_pass(self) -> Iterator[Example]:
+        if isinstance(self.opened, str | PathLike):
+            yield from self._as_read()
+            return
         with blaming("data.stream"):
             rows = self.opened() if callable(self.opened) else self.opened
             if isinstance(rows, Mapping):  # a dataset with splits
@@ -63,7 +70,16 @@ class StreamTask(GeneratedTask):
             for row in rows:
                 yield as_example(self._renamed(row) if isinstance(row, Mapping) else row, "data.stream")
 
-    def _renamed(self, row: Mapping[str, Any]) -> dict[str, Any]:
+    def _as_read(self) -> Iterator[Example]:
+        """The rows that `maskdec data` shows. Where the columns are left at their defaults, it finds them."""
+        options = {one.name: getattr(self, one.name) for one in fields(FileFormat)}
+        options |= {f"{role}_column": None for role in Pair._fields if options[f"{role}_column"] == role}
+        split = "train" if split_names(self.stream) else None
+        for pair, cells, table in each_pair(self.stream, split, FileFormat(**options), _warn, also="working"):
+            working = cells[table.columns["working"]] if "working" in table.columns else None
+            yield as_example((*pair, working) if isinstance(working, list) else pair, "data.stream")
+
+    def _renamed(self, row: Mapping[Any, Any]) -> dict[str, Any]:
         for field, column in ("source_column", self.source_column), ("target_column", self.target_column):
             if column not in row:
                 raise MaskDecError(f"data.{field} is {column!r}, but the stream's rows have {', '.join(map(str, row))}")
@@ -112,13 +128,5 @@ class Reader:
         return chain([first], examples)
 
 
-def _dataset(name: str) -> Any:
-    import datasets  # a second of imports that other tasks do not need
-
-    path = Path(name)
-    with blaming("data.stream"):
-        if path.is_file():
-            return datasets.load_dataset(str(path.resolve().parent), data_files=path.name, streaming=True)
-        if (path / "dataset_dict.json").exists() or (path / "state.json").exists():
-            return datasets.load_from_disk(name)  # mapped from the disk
-        return datasets.load_dataset(name, streaming=True)
+def _warn(message: str) -> None:
+    warnings.warn(message, MaskDecWarning, stacklevel=2)

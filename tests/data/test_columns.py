@@ -123,10 +123,13 @@ def test_other_columns_get_one_warning(read, rows, suffix, left_out):
 
 def test_choosing_both_sides_ends_the_warnings(read):
     assert read(VERBS, source_column=1, target_column=2) == FORMS
+
+
+@pytest.mark.parametrize("suffix", [".tsv", ".csv", ".jsonl"])
+def test_columns_go_by_their_names_in_any_order(read, suffix):
     backwards = [(ipa, word) for word, ipa in PHONES]
-    with pytest.warns(MaskDecWarning, match="'ipa' comes first"):
-        assert read([("ipa", "word"), *backwards], ".jsonl") == backwards
-    assert read([("ipa", "word"), *backwards], ".jsonl", source_column="word", target_column="ipa") == PHONES
+    assert read([("ipa", "word"), *backwards], suffix) == PHONES
+    assert read([("ipa", "word"), *backwards], suffix, source_column="ipa") == backwards
 
 
 @pytest.mark.parametrize(

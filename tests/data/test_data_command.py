@@ -47,12 +47,12 @@ def test_tags_are_shown_apart_from_the_source(run):
 
 
 def test_a_fault_gives_one_message_whose_option_works(run):
-    content = "My words\nété\te t e\tN\n".encode("utf-16")
-    for options, fix in [([], "--data.encoding"), (["--data.encoding", "utf-16"], "--data.skip_rows 1")]:
+    content = "My words\nété\te t e\tN\n".encode("cp1252")
+    for options, fix in [([], "--data.encoding"), (["--data.encoding", "cp1252"], "--data.skip_rows 1")]:
         status, records, (message,) = run(content, *options)
         assert (status, records) == (2, [])
         assert message.startswith("error: ") and fix in message
-    status, records, (warning, _) = run(content, "--data.encoding", "utf-16", "--data.skip_rows", "1")
+    status, records, (warning, _) = run(content, "--data.encoding", "cp1252", "--data.skip_rows", "1")
     assert (status, records) == (0, [{"source": "été", "target": "e t e"}])
     assert warning.startswith("warning: ") and "--data.feature_column" in warning
 

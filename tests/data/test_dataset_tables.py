@@ -57,6 +57,7 @@ def test_classes_are_read_by_their_names_from_a_dataset_or_a_parquet_file(tmp_pa
 
 def test_faults_of_datasets_are_named(tmp_path):
     (tmp_path / "sums.txt").write_text("1+1=2")
+    (tmp_path / "empty").mkdir()
     assert split_names(tmp_path / "sums.txt") == []
     for data, split, cause in [
         (datasets.DatasetDict(train=dataset(), other=dataset()), None, "no split 'test', only train, other"),
@@ -66,7 +67,7 @@ def test_faults_of_datasets_are_named(tmp_path):
         (dataset().remove_columns("target"), None, "2 columns are needed"),
         (dataset().to_iterable_dataset(), None, "pairs come from a path"),
         (tmp_path / "sums.txt", "train", "a file has no split"),
-        (tmp_path, None, "does not hold a dataset"),
+        (tmp_path / "empty", None, "does not hold a dataset"),
     ]:
         with pytest.raises(MaskDecError, match=cause):
             read_pairs(data, split)
@@ -76,8 +77,8 @@ class DatasetHandler(Handler):
     """Serves the models' routes under the addresses of datasets."""
 
     def route(self, path):
-        if match := re.fullmatch("/api/datasets/(.+)/paths-info/.+", path):
-            self.repo = self.server.repos[match[1]]
+        if match := re.fullmatch("/api/datasets/(.+)/paths-info/(.+)", path):
+            self.repo = self.server.repos[match[1]].at(match[2])
             text = self.body.decode()
             asked = (json.loads(text) if text.startswith("{") else parse_qs(text))["paths"]
             return 200, [entry for entry in self.list_files(None)[1] if entry["path"] in asked], {}
@@ -141,15 +142,38 @@ def test_text_files_on_the_hub_keep_every_cell(hub):
         read_pairs("me/words")
 
 
-def test_parquet_on_the_hub(hub):
+def test_of_parquet_on_the_hub_only_the_split_is_fetched(hub, tmp_path):
     content = io.BytesIO()
     dataset().to_parquet(content)
-    hub["me/words"] = Repo(private=False, files={"test.parquet": content.getvalue()})
+    hub["me/words"] = Repo(private=False, files={"test.parquet": content.getvalue(), "train.parquet": b"damaged"})
     assert read_pairs("me/words") == PAIRS
+    assert [file.name for file in tmp_path.rglob("*.parquet")] == ["test.parquet"]
+
+
+def test_a_configuration_and_a_revision_can_be_named(hub):
+    card = b"---\nconfigs:\n- {config_name: cy, data_files: cy.tsv}\n- {config_name: is, data_files: is.tsv}\n---\n"
+    older = Repo(private=False, files={"README.md": card, "cy.tsv": b"old\to\n", "is.tsv": b"c\td\n"})
+    hub["me/words"] = Repo(private=False, files=older.files | {"cy.tsv": b"new\tn\n"}, revisions={"v1": older})
+    assert read_pairs("me/words:cy", "train") == [("new", "n")]
+    assert read_pairs("me/words:is", "train") == [("c", "d")]
+    assert read_pairs("me/words:cy@v1", "train") == [("old", "o")]
+    for name, cause in [
+        ("me/words", "as in me/words:NAME.*'cy', 'is'"),
+        ("me/words:en", "as in me/words:NAME.*'cy', 'is'"),
+        ("me/words:cy@v9", "Revision 'v9' doesn't exist"),
+    ]:
+        with pytest.raises(MaskDecError, match=cause):
+            read_pairs(name, "train")
+
+
+def test_a_gated_dataset_says_so(hub):
+    hub["me/words"] = Repo(private=False, files={"test.tsv": b"a\tb\n"}, gated=True)
+    with pytest.raises(MaskDecError, match=r"gated dataset on the Hub.*ask for access"):
+        read_pairs("me/words")
 
 
 def test_a_missing_or_unreadable_hub_dataset_is_named(hub):
-    with pytest.raises(MaskDecError, match="me/words: there is no such file, and no such dataset"):
+    with pytest.raises(MaskDecError, match=r"me/words: there is no such file.*doesn't exist on the Hub"):
         read_pairs("me/words")
     hub["me/pages"] = Repo(private=False, files={"test.xml": b"<a/>"})
     with pytest.raises(MaskDecError, match=r"test\.xml is not Parquet"):

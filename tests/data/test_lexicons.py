@@ -22,6 +22,10 @@ LEXICONS = {
     "lexiconp_silprob.txt": "lamp 1 0.2 1.1 0.9 l a m p\nsun 1 0.2 1 1 s u n\nsun 0.4 0.2 1 1 s o n\na 1 0.2 2 1 a",
     "aligner.dict": "lamp\t0.99\t0.1\t1.0\t1.0\tl a m p\nsun\ts u n\nsun\t0.4\ts o n\na\t1\t0.1\t2.31\t1.0\ta",
     "aligner.tsv": "\n".join(f"{word}\t0.99\t0.1\t1.0\t1.0\t{phones}" for word, phones in PAIRS),
+    "counts.txt": "lamp 12 l a m p\nsun 7 s u n\nsun 3 s o n\na 120 a",
+    "htk.dict": "lamp [lamp] l a m p\nsun [sun] 0.6 s u n\nsun s o n\na [] a",
+    "ipa-dict.txt": "lamp\t/lamp/\nsun\t/sun/, /son/\na\t/a/",
+    "titled.txt": "My words\nword  pronunciation\nlamp  l a m p\nsun  s u n\nsun  s o n\na  a",
     "headed.txt": "# A comment\nword  pronunciation\nlamp  l a m p\nsun  s u n\nsun  s o n\na  a",
 }
 SAVINGS = {
@@ -60,6 +64,10 @@ def test_each_format_reads_the_same_however_it_was_saved(tmp_path, name):
         ),
         ("<UNK> SPOKEN_NOISE\nab a b\nba b a", [("<UNK>", "SPOKEN_NOISE"), ("ab", "a b"), ("ba", "b a")]),
         ("yx 1 x\nab a # b\nba b a", [("yx", "1 x"), ("ab", "a # b"), ("ba", "b a")]),
+        ("ice cream  AY S K R IY M", [("ice cream", "AY S K R IY M")]),
+        ("LAMP  L AE M P\nICE CREAM  AY S K R IY M", [("LAMP", "L AE M P"), ("ICE CREAM", "AY S K R IY M")]),
+        ("read\t/ɹɛd/, /ɹid/", [("read", "ɹ ɛ d"), ("read", "ɹ i d")]),
+        ("x\t/ˈt͡ʃʰaːn.ɔ̃˥˩/", [("x", "ˈ t͡ʃʰ aː n . ɔ̃ ˥˩")]),
         ("yx 1 1 x\nab 0.5 a b", [("yx", "1 x"), ("ab", "a b")]),
         ("ab\ta b\nba\tb a\nab ba\ta b b a", [("ab", "a b"), ("ba", "b a"), ("ab ba", "a b b a")]),
     ],
@@ -95,6 +103,7 @@ def test_tabs_among_the_phones(tmp_path, name):
         ("a.txt", "lamp\tsomething that gives light\nsun\tthe nearest star"),
         ("a.txt", "wort\tlaut\nlamp\tl a m p"),
         ("a.tsv", "half\t0.5 m\nlamp\tl a m p"),
+        ("a.txt", "/usr/bin/\t/usr/\n/a/b/\t/a/"),
         ("a.txt", "a b c\tc b a\nb a\ta b"),
     ],
 )
@@ -108,6 +117,8 @@ def test_a_table_is_no_lexicon(tmp_path, name, content):
         ("lamp l a m p\nsun s u n\n\nmoon", "line 4 should have a word"),
         ("lamp 1.0 l a m p\nsun 1.0 s u n\nmoon 1.0", "line 3 should have a word"),
         ("lamp l a m p\nsun s u n\nmoon 0.5 0.5 m u n", "line 3 should have a word, 0, 1 or 4 numbers"),
+        ("lamp l a m p\nsun s u n\nmoon 12 m u n", "line 3 should have a word"),
+        ("lamp L AE M P\nsun S AH N\nice cream AY S K R IY M", "line 3 .*put a tab after every word"),
         ("\nMy word list\nlamp l a m p\nsun s u n", "line 2 does not look like a word.*--data.skip_rows 2"),
     ],
 )

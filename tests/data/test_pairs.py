@@ -52,6 +52,17 @@ def read(folder, name, content, **options):
         ("a.txt", json.dumps([{"sum": source, "total": target} for source, target in SUMS], indent=2)),
         ("a.json", json.dumps([("source", "target"), *SUMS])),
         ("a.csv", "0+10=10\n7-9=-2\n"),
+        ("a.tsv", "0+10;10\n7-9;-2\n"),
+        ("a.txt", "0+10|10\n7-9|-2\n"),
+        ("a.tsv", "0+10 \t 10\n 7-9\t-2 \n"),
+        ("a.csv", '0+10 , "10"\n7-9,-2 \n'),
+        ("a.tsv", "My sums\nsource\ttarget\n0+10\t10\n7-9\t-2\n"),
+        ("a.csv", "Sums, May\n\nsource,target\n0+10,10\n7-9,-2\n"),
+        ("a.csv", "Sums;\nas of May, by me;\n;\nsource;target\n0+10;10\n7-9;-2\n"),
+        ("a.txt", "source\ttarget\r\n0+10\t10\r\n7-9\t-2\r\n".encode("utf-16")),
+        ("a.txt", "\ufeff0+10\t10\n7-9\t-2\n".encode("utf-16-be")),
+        ("a.json", json.dumps({"about": "sums", "examples": [{"input": a, "target": b} for a, b in SUMS]})),
+        ("a.json", json.dumps({"by": ["me"], "rows": SUMS}, indent=2)),
         ("a.csv.gz", gzip.compress(b"0+10,10\n7-9,-2\n", mtime=0)),
     ],
 )
@@ -95,13 +106,13 @@ def test_a_decimal_comma_does_not_split_a_file_of_semicolons(tmp_path):
     assert read(tmp_path, "a.csv", "1,5+1;2,5\n1+1;2\n") == [("1,5+1", "2,5"), ("1+1", "2")]
 
 
-cells = st.text("ab0 ,;=\"'\\é\u0303", min_size=1, max_size=6).filter(str.strip)
+cells = st.text("ab0 ,;=\"'\\é\u0303", min_size=1, max_size=6).map(str.strip).filter(bool)
 
 
 @settings(max_examples=60, derandomize=True, deadline=None, database=None)
 @given(pairs=st.lists(st.tuples(cells, cells), min_size=1, max_size=4), header=st.booleans())
 def test_what_the_standard_library_writes_reads_back(tmp_path_factory, pairs, header):
-    warnings.filterwarnings("ignore", ".*(spaces at the start|looks like a header)")
+    warnings.filterwarnings("ignore", ".*looks like a header")
     folder = tmp_path_factory.mktemp("written")
     first_row = ("source", "target") if header else ("a", "b")
     for name, dialect in [("a.csv", "excel"), ("b.csv", "unix"), ("a.tsv", "excel-tab")]:
@@ -132,6 +143,11 @@ def test_what_the_standard_library_writes_reads_back(tmp_path_factory, pairs, he
         ("a.json", '[{"source": "a", "target": "b"},\n{"source"]', "line 2 is not valid JSON"),
         ("a.json", '[{"source": "a", "target": "b"}, 7]', "item 2 of the array should look like"),
         ("a.json", '{"a": "b", "c": ["d"]}', "entry 2 needs text for both"),
+        ("a.json", '{"train": [["a", "b"]], "test": [["c", "d"]]}', "rows under several keys: ['train', 'test']"),
+        ("a.tsv", "\tl a m p\n\ts u n\n", "line 1 needs text for both"),
+        ("a.txt", "Dear all\nhere are some words\n", "its lines have no tab, comma"),
+        ("a.tsv", "a\tb\n".encode("utf-16")[:-1], "is not utf-16 text"),
+        ("a.tsv", b"a\tb\nc\td\0\n", "line 2 is not utf-8 text"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.csv", b"PK\3\4\x14\0", "a workbook or an archive, whatever its name"),
         ("a.tsv.gz", gzip.compress(b"a\tb\n", mtime=0)[:-5], "not a whole gzip file"),
@@ -143,7 +159,7 @@ def test_what_the_standard_library_writes_reads_back(tmp_path_factory, pairs, he
         ("a.jsonl", '{"source": "a", "target": NaN}', "line 1 needs text for both"),
         ("a.jsonl", '{"source": "a", "target": ["b", "c"]}', "line 1 needs text for both"),
         ("a.jsonl", '{"source": "a", "target": "b", "target": "c"}', "line 1 has a key twice"),
-        ("a.jsonl", r'{"source": "a", "target": "\ud83d"}', "line 1 has a \\u escape that is half"),
+        ("a.jsonl", r'{"source": "a", "target": "\ud83d"}', "has a \\u escape that is half"),
     ],
     ids=lambda value: ascii(value)[:30],
 )
@@ -161,25 +177,17 @@ TSV = "thé\tt e\noù\tu\n"
     [
         ("a.tsv", "My words\n\n" + TSV, "line 1 has only one cell.*--data.skip_rows 2", {"skip_rows": 2}),
         ("a.csv", "My words;\nthé;t e\noù;u\n", "line 1 has only one cell.*--data.skip_rows 1", {"skip_rows": 1}),
-        ("a.csv", "Words, May\n\nword,ipa\nthé,t e\noù,u", "line 3 looks like the header.*rows 2", {"skip_rows": 2}),
+        ("a.csv", "Words, May\nword,ipa\nthé,t e\noù,u", "line 2 looks like the header.*rows 1", {"skip_rows": 1}),
         ("a.tsv", "Words\tMay\t2024\n" + TSV, "line 2 should have 3 cells.*--data.skip_rows 1", {"skip_rows": 1}),
         ("a.txt", "My words\nthé=t e\noù=u", "line 1 should look like.*--data.skip_rows 1", {"skip_rows": 1}),
-        ("a.tsv", TSV.encode("utf-16"), "line 1 is not utf-8.*--data.encoding: utf-16", {"encoding": "utf-16"}),
         ("a.tsv", ("\n" + TSV).encode("cp1252"), "line 2 is not utf-8.*--data.encoding.*1252", {"encoding": "cp1252"}),
-        ("a.tsv", ("\ufeff" + TSV).encode("utf-16-be"), "line 1 is not utf-8", {"encoding": "utf-16-be"}),
-        ("a.tsv", "thé;t e\noù;u", "line 1 has 1.*--data.delimiter", {"delimiter": ";"}),
-        ("a.txt", "thé|t e\noù|u", "line 1 should look like.*--data.delimiter", {"delimiter": "|"}),
+        ("a.txt", "thé:t e\noù:u", "no tab, comma.*--data.delimiter", {"delimiter": ":"}),
     ],
 )
 def test_the_option_that_a_message_names_fixes_the_file(tmp_path, name, content, message, fix):
     with pytest.raises(MaskDecError, match=message):
         read(tmp_path, name, content)
     assert read(tmp_path, name, content, **fix) == WORDS
-
-
-def test_utf_16_without_a_mark_is_not_read_as_utf_8(tmp_path):
-    with pytest.raises(MaskDecError, match=r"line 1 .*zero byte.*--data.encoding"):
-        read(tmp_path, "a.tsv", "a\tb\n".encode("utf-16-le"))
 
 
 def test_skipped_lines_still_count_in_messages(tmp_path):
@@ -195,7 +203,6 @@ def test_skipped_lines_still_count_in_messages(tmp_path):
         ("a.csv", "1,5;2,5\n1,5;3\n", [("1,5", "2,5"), ("1,5", "3")], "split at ';'; give --data.delimiter"),
         ("a.txt", "1+1=,2\n", [("1+1", ",2")], "split at '='; give --data.delimiter"),
         ("a.tsv", 'a\tb\n"c, d"\te\n', [("a", "b"), ('"c, d"', "e")], "quotes around a cell on line 2 were kept"),
-        ("a.tsv", "a\tb\nc \td\ne\t f\n", [("a", "b"), ("c ", "d"), ("e", " f")], "kept, on line 2 and 1 more"),
         ("a.tsv", "src\ttgt\na\tb\nsrc\ttgt\nc\td\n", [("a", "b"), ("c", "d")], "header were left out, on line 3"),
         ("a.tsv", "src\ttgt\na\tb\nSrc\tTGT\nc\td\n", [("a", "b"), ("c", "d")], "header were left out, on line 3"),
         ("a.csv", "src,tgt\nword,ipa\n", [("word", "ipa")], "looks like a header was read as a pair, on line 2"),
