@@ -89,8 +89,10 @@ def audit_model(
             is_decoder = probe.subject.kind == "encoder" and Expectation(expect, probe).may_stop(probe).all()
             kind = "decoder" if is_decoder else probe.subject.kind
     with start(kind=kind) as probe:
-        experiments = _experiments(probe, None if expect is None else Expectation(expect, probe), step)
-        checks = {name: _check(name, experiment, probe) for name, experiment in experiments.items()}
+        checks: dict[str, Check] = {}
+        expected = None if expect is None else Expectation(expect, probe)
+        for name, experiment in _experiments(probe, expected, step, checks).items():
+            checks[name] = _check(name, experiment, probe)
     return AuditReport(probe.subject.name, probe.subject.kind, checks)
 
 
@@ -118,7 +120,9 @@ def measure_masks(
             raise AuditError(f"the masks of {probe.subject.name} cannot be measured: {reason}") from reason.__cause__
 
 
-def _experiments(probe: Probe, expected: Expectation | None, step: caching.Step | None) -> dict[str, Experiment]:
+def _experiments(
+    probe: Probe, expected: Expectation | None, step: caching.Step | None, checks: dict[str, Check]
+) -> dict[str, Experiment]:
     kind, own = probe.subject.kind, not probe.given
     may_stop = expected.may_stop(probe) if expected else torch.ones(probe.lengths[probe.subject.sides[-1]]).bool()
     has_target, has_both = kind != "encoder", kind == "encoder-decoder"
@@ -135,7 +139,7 @@ def _experiments(probe: Probe, expected: Expectation | None, step: caching.Step 
         *leak_checks,
         ("padding amount", placement.padding_amount, True),
         ("batch", leaks.rows, True),
-        ("training", partial(switches.training, in_training), True),
+        ("training", partial(switches.training, in_training, checks), True),
         ("source", soundness.source, has_both),
         ("cache", partial(caching.cache, step, may_stop), step or (own and has_target)),
         ("cache window", caching.cache_window, own and is_causal and probe.subject.config.windows),

@@ -33,6 +33,11 @@ NO_PAD_MASK = "the pad mask is missing here, hides rows where it should hide col
 SOME_LATER_KEYS = (
     "the mask shows some later keys and hides others; if it is meant to, say so with expect= or with labels"
 )
+STRAY_IS_CAUSAL = (
+    "the attention is causal {} padding and not {} it. An is_causal flag counts only when no mask is passed, so check "
+    "that it agrees with the mask"
+)
+OTHER_MASK = "the real tokens get another mask when there is padding"
 POOLING = "the pooling reads padded positions; average over the real ones, or take the last real one"
 PADDING_COUNTED = "padding is counted: in a mean, a softmax's sum, a length or positions taken from the end"
 THREE_DIMENSIONS = (
@@ -155,15 +160,14 @@ def _at_boundary(documents: Tensor) -> Tensor:
     return functional.pad(changes, (1, 0)) | functional.pad(changes, (0, 1))
 
 
-def of_other_mask(padded: Tensor, bare: Tensor) -> str:
-    """The masks of the same real tokens, in a padded batch and without the padding."""
-    if padded.triu(1).any() == bare.triu(1).any():
-        return "the real tokens get another mask when there is padding"
-    causal, other = ("without", "with") if padded.triu(1).any() else ("with", "without")
-    return (
-        f"the attention is causal {causal} padding and not {other} it. An is_causal flag counts only when no mask is "
-        "passed, so check that it agrees with the mask"
-    )
+def of_other_masks(padded: list[Tensor], bare: list[Tensor], cause: str) -> str:
+    """From the same real tokens' masks in a padded batch and in one without padding. Empty if they are the same."""
+    for one, other in zip(padded, bare, strict=False):
+        if one.shape == other.shape and one.triu(1).any() != other.triu(1).any():
+            return STRAY_IS_CAUSAL.format(*(("without", "with") if one.triu(1).any() else ("with", "without")))
+        if not torch.equal(one, other):
+            return cause
+    return ""
 
 
 def safe_packing(ways: list[str]) -> str:

@@ -1,6 +1,7 @@
 """Checks that nothing forbidden reaches a real position: later tokens, padding, other rows."""
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -15,7 +16,7 @@ from maskdec_audit.errors import Inapplicable, NotRun
 from maskdec_audit.findings import Finding
 from maskdec_audit.labels import predicting
 from maskdec_audit.masks import show_leak, spread
-from maskdec_audit.probe import ROWS, Probe
+from maskdec_audit.probe import ROWS, Change, Probe
 from maskdec_audit.reach import Breach, Reach, first_mismatch
 from maskdec_audit.soundness import is_hidden
 
@@ -166,23 +167,36 @@ def other_rows(probe: Probe, size: int = ROWS) -> Iterator[Finding]:
     batch = probe.plain if probe.given else probe.batch(size)
     if batch.size == 1:
         raise Inapplicable("the batch has one row")
-    reach, numbers = Reach(probe, batch), torch.arange(batch.size)[:, None]
+    try:
+        reach, numbers = Reach(probe, batch), torch.arange(batch.size)[:, None]
+    except NotRun as reason:
+        raise Inapplicable(f"the model takes one row at a time: {reason}") if probe.rows == 1 else reason from None
     groups = numbers if probe.given or size == ROWS else numbers.clamp(max=1)
     if breach := reach.crossing({name: groups.expand_as(real) for name, real in batch.real_outputs.items()}):
         summary = f"in a batch of {batch.size}, row {breach.row} changes with the tokens of other rows"
         yield Finding(check="batch", summary=summary, cause=causes.MIXED_ROWS, **reach.locate(breach))
 
-    def with_padding(row: int, side: Side, count: int, end: End) -> dict[str, Any] | None:
-        padded = probe.padded(batch, side, count, end, numbers[:, 0] != row)
-        kept = {name: real & (numbers == row) for name, real in batch.real_outputs.items()}
-        found = first_mismatch(probe, lambda: (probe.run(batch), probe.run(padded)), kept, side)
-        return found and found | {"key": count - 1 if end == "left" else probe.lengths[side] - count}
-
     for row in () if probe.given else (0, size - 1) if size == ROWS else (0,):
-        for side, end in ((side, end) for side in filter(probe.can_pad, probe.lengths) for end in ENDS):
-            if with_padding(row, side, probe.lengths[side] // 2, end):
-                growing = (with_padding(row, side, count, end) for count in range(1, probe.lengths[side]))
-                summary = f"in a batch of {size}, row {row} changes with the padding of other rows"
-                cause = causes.THREE_DIMENSIONS if probe.rows == 1 or size != ROWS else causes.SHARED_MASK
-                yield Finding(check="batch", summary=summary, cause=cause, **next(filter(None, growing)))
-                return
+        for side, end in itertools.product(filter(probe.can_pad, probe.lengths), ENDS):
+            length, others = probe.lengths[side], numbers[:, 0] != row
+            padded = probe.padded(batch, side, length // 2, end, others)
+            changes = [Change.between(reach.before[name], each) for name, each in probe.run(padded).items()]
+            if any(change.relative[row].max() > probe.tolerance for change in changes):
+                kept = {name: real & ~others[:, None] for name, real in batch.real_outputs.items()}
+                for count in range(1, length):  # the least padding that does it tells the key
+                    padded = probe.padded(batch, side, count, end, others)
+                    if found := first_mismatch(probe, lambda: (probe.run(batch), probe.run(padded)), kept, side):  # noqa: B023
+                        found["key"] = count - 1 if end == "left" else length - count
+                        summary = f"in a batch of {size}, row {row} changes with the padding of other rows"
+                        yield Finding(check="batch", summary=summary, cause=_of_row(probe, batch, padded, row), **found)
+                        return
+
+
+def _of_row(probe: Probe, batch: Batch, padded: Batch, row: int) -> str:
+    """Why a row changes when others are padded."""
+    try:
+        probe.run(probe.batch(batch.size + 1))
+    except NotRun:  # it runs only on as many rows as it has heads
+        return causes.THREE_DIMENSIONS
+    masks = [[call.allowed for call in probe.watch(each, row=row, with_others=True)] for each in (padded, batch)]
+    return causes.of_other_masks(masks[0], masks[1], causes.SHARED_MASK)

@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from maskdec_audit import causes
@@ -87,9 +86,7 @@ def _cause(probe: Probe, batch: Batch, picked: Batch, side: Side, row: int, end:
             [call.allowed[real][:, real] for call in probe.watch(each, side, side, row=row)]
             for each, real in ((batch, batch.real[side][row]), (picked, picked.real[side][row]))
         ]
+        counted = causes.PADDING_COUNTED if end == "right" else causes.POSITIONS_SHIFT
         if probe.sides_differ and len(masks[0]) == len(masks[1]):
-            for padded, bare in zip(*masks, strict=True):
-                if not torch.equal(padded, bare):
-                    return causes.of_other_mask(padded, bare)
-            return causes.PADDING_COUNTED if end == "right" else causes.POSITIONS_SHIFT
+            return causes.of_other_masks(masks[0], masks[1], causes.OTHER_MASK) or counted
     return ""

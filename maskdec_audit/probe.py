@@ -206,9 +206,9 @@ class Probe:
         """For masks that follow the tokens, and that other ids might open or shut."""
         return replace(batch, fixed=batch.fixed | {side: torch.ones_like(batch.real[side]) for side in self.embedded})
 
-    def watch(self, batch: Batch, *sides: Any, row: int = 0) -> list[Attention]:
+    def watch(self, batch: Batch, *sides: Any, row: int = 0, with_others: bool = False) -> list[Attention]:
         """The attention calls on one row of the batch: all, or those whose shape fits the queries' and keys' sides."""
-        if batch.arguments is None:
+        if batch.arguments is None and not with_others:
             batch, watch = batch.rows(slice(row, row + 1)), Watch()
         elif max(self.lengths.values()) ** 2 <= MOST_WATCHED_PAIRS:  # a collator's arguments cannot be cut into rows
             watch = Watch(row, batch.size)

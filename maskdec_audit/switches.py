@@ -1,7 +1,7 @@
 """Checks that repeat an experiment after a switch is thrown: training mode, or the other attention backend."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,7 +13,7 @@ from maskdec_audit import causes
 from maskdec_audit.batches import Batch, Outputs
 from maskdec_audit.caching import LONGEST_WINDOW, past_window
 from maskdec_audit.errors import Inapplicable, NotRun
-from maskdec_audit.findings import Finding
+from maskdec_audit.findings import LEAK_CHECKS, Check, Finding
 from maskdec_audit.instruments import Instrument, NoDropout
 from maskdec_audit.leaks import future
 from maskdec_audit.masks import MOST_SHOWN, measure, spread
@@ -24,8 +24,13 @@ Experiment = Callable[[Probe], Iterator[Any]]
 LARGEST_STATISTIC = 2**20  # a larger buffer holds weights or a table, which training mode does not write to
 
 
-def training(experiments: Sequence[Experiment], probe: Probe) -> Iterator[Finding]:
-    """What the experiments find in training mode alone, and masks that differ between the modes."""
+def training(experiments: Sequence[Experiment], checks: Mapping[str, Check], probe: Probe) -> Iterator[Finding]:
+    """What the experiments find in training mode alone, and masks that differ between the modes.
+
+    `checks` holds the outcomes so far, among them those of the experiments in evaluation mode.
+    """
+    for name in (name for name in LEAK_CHECKS if name in checks and checks[name].status == "failed"):
+        raise NotRun(f"the {name} check fails in evaluation mode already")
     if not (modules := set(probe.subject.modules)):
         raise Inapplicable("a function that calls no module has no training mode")
     norms = {module for module in modules if getattr(module, "track_running_stats", False)}
@@ -37,19 +42,14 @@ def training(experiments: Sequence[Experiment], probe: Probe) -> Iterator[Findin
 
 
 def _leak_in_training(probe: Probe, experiments: Sequence[Experiment], modules: set[nn.Module]) -> Finding | None:
-    def first(experiment: Experiment, probe: Probe) -> Finding | None:
-        with contextlib.suppress(Inapplicable):
-            return next((result for result in experiment(probe) if isinstance(result, Finding)), None)
-        return None
-
     with _training(modules):
         trained = probe.under(NoDropout())
         trained.require_repeatable()
-        found = ((experiment, finding) for experiment in experiments if (finding := first(experiment, trained)))
-        experiment, finding = next(found, (None, None))
-    if experiment and finding and first(experiment, probe):
-        raise NotRun(f"the {finding.check} check fails in evaluation mode already")
-    return finding and replace(finding, check="training", summary=f"in training mode, {finding.summary}")
+        for experiment in experiments:
+            with contextlib.suppress(Inapplicable):
+                for finding in (result for result in experiment(trained) if isinstance(result, Finding)):
+                    return replace(finding, check="training", summary=f"in training mode, {finding.summary}")
+    return None
 
 
 def _other_mask(probe: Probe, modules: set[nn.Module]) -> Finding | None:

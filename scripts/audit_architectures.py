@@ -57,6 +57,13 @@ COMPLETIONS: dict[str, dict[str, Any]] = {
     "xmod": {"default_language": "en_XX"},
 }
 
+# These models fall back on a constant that fits only their full width.
+MROPE_SECTIONS = {
+    **dict.fromkeys(["qwen2_vl", "qwen2_5_vl", "paddleocr_vl"], (16, 24, 24)),
+    **dict.fromkeys(["glm4v", "glm4v_moe", "glm46v", "glm_ocr"], (8, 12, 12)),
+    "ernie4_5_vl_moe": (22, 22, 20),
+}
+
 
 # For each suffix of a name: the architectures, and the class that builds them.
 FAMILIES = {
@@ -84,6 +91,9 @@ def build(architecture: Architecture) -> Any:
     config = transformers.AutoConfig.for_model(architecture.model_type, **COMPLETIONS.get(architecture.model_type, {}))
     if not architecture.family:
         config.update({name: value for name, value in AS_DECODER.items() if hasattr(config, name)})
+    text = config.get_text_config()
+    if sections := MROPE_SECTIONS.get(architecture.model_type):
+        text.rope_parameters = {"mrope_section": list(sections)} | text.rope_parameters
     vision = getattr(config, "vision_config", None)
     if architecture.family == ":image-text" and all(type(getattr(vision, name, None)) is int for name in PICTURE):
         vision.image_size = 4 * vision.patch_size  # type: ignore[union-attr]

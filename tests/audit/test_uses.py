@@ -144,9 +144,10 @@ def test_bert_with_a_stray_is_causal():
     model = build("BertModel", SIZE)
     assert one_check("padding amount", model).status == "passed"
     model.encoder.layer[1].attention.self.is_causal = True
-    (finding,) = one_check("padding amount", model).findings
-    assert finding.layer == 1
-    assert finding.cause.startswith("the attention is causal without padding and not with it. An is_causal flag")
+    report = audit_model(model)
+    assert failed(report) == ["padding amount", "batch"]
+    assert {finding.cause for finding in report.findings} <= {causes.STRAY_IS_CAUSAL.format("without", "with"), ""}
+    assert (report.findings[0].layer, report.findings[0].cause[:23]) == (1, "the attention is causal")
 
 
 @pytest.mark.parametrize("dropout", [0.0, 0.5])
