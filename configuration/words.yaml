@@ -21,6 +21,7 @@ model:
   # The offsets' biases are all that it knows of order, so a long word is no stranger than a short one.
   positions: none
   offset_bias: true
+  null_key: false  # <bos> and <eos> show where a window leaves the word
   initial_offset_bias: near
   warn_on_long_input: false
 data:

@@ -174,6 +174,8 @@ def recipe(values: Fields, version: int) -> Fields:
     """A recipe of version 1 or 2, under dotted keys."""
     if values.get("task") == "words" and isinstance(counters := values.get("model.counters"), dict):
         values = values | {"model.counters": {"copies": 'Count("<unk>", since="<step>")'} | counters}
+    if values.keys() >= {"model.pre_norm", "training.max_grad_norm", "training.trackers"}:  # a run wrote every field
+        values = {"model.null_key": False} | values
     if version > 1:
         return values
     values = {"task": "pairs" if "data.train" in values else "arithmetic"} | values

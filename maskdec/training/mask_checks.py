@@ -58,10 +58,13 @@ def check_masks(
         )
 
 
-def needs_null_key(model: MaskDecForConditionalGeneration, tokenizer: MaskDecTokenizer, task: Task) -> bool:
-    """Whether the masks can lose a key unnoticed in the task's first rows."""
-    if all(model.config.pattern(f"{attention}_pattern") is None for attention in SIDES):
+def needs_null_key(settings: dict[str, Any], tokenizer: MaskDecTokenizer, task: Task) -> bool:
+    """Whether the masks of a config with these settings can lose a key unnoticed, in the task's first rows."""
+    config = MaskDecConfig(**settings | {"null_key": False})
+    if all(config.pattern(f"{attention}_pattern") is None for attention in SIDES):
         return False
+    with torch.device("meta"):  # only its masks are read
+        model = MaskDecForConditionalGeneration(config)
     inputs = _sample(Examples.encode(task.training_rows(0, MOST_ROWS), tokenizer, task))
     return inputs is None or loses_keys(model, inputs[0], model.prepare_decoder_input_ids_from_labels(inputs[1]))
 

@@ -17,6 +17,7 @@ from maskdec.training.growing import (
     grown_tokenizer,
 )
 from maskdec.training.inheriting import SIZES
+from maskdec.training.mask_checks import needs_null_key
 from maskdec.training.recipe import Recipe
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
@@ -46,7 +47,10 @@ def new_model(recipe: Recipe, saved: ModelAndTokenizer | None = None) -> ModelAn
     vocabulary = tokenizer.convert_ids_to_tokens(range(len(tokenizer)))
     facts |= {"vocab_size": len(vocabulary), "vocabulary": vocabulary, "trained_task": task.record()}
     facts["trained_tokenizer"] = {name: getattr(tokenizer, name) for name in sorted(SPELLING_SETTINGS)}
-    config = MaskDecConfig(**facts, **asdict(recipe.model))
+    settings = facts | asdict(recipe.model)
+    if settings["null_key"] is None:
+        settings["null_key"] = saved[0].config.null_key if saved else needs_null_key(settings, tokenizer, task)
+    config = MaskDecConfig(**settings)
     _require_room(config)
     torch.manual_seed(recipe.seed)
     model = MaskDecForConditionalGeneration(config)

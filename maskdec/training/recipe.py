@@ -47,6 +47,8 @@ def _model_settings() -> type:
         for one in fields(MaskDecConfig)
         if one.name in own and one.name not in NOT_MODEL_SETTINGS and not one.name.startswith("trained_")
     ]
+    # Unless it is set, the masks and the data decide.
+    settings = [("null_key", bool | None, None) if one[0] == "null_key" else one for one in settings]
     kind = make_dataclass("ModelSettings", settings, frozen=True, kw_only=True)
     kind.__module__ = __name__
     return kind

@@ -69,7 +69,7 @@ def test_the_task_of_a_version_1_model_follows_from_its_operands(name):
 def test_a_version_1_recipe_of_pairs_has_the_biases_of_todays_recipe(monkeypatch):
     """So a run that it began resumes under `maskdec train pairs`."""
     monkeypatch.chdir(RELEASES[0])
-    sizes = {"data.train": "words.tsv", "model.d_model": 24, "model.ffn_dim": 32}
+    sizes = {"data.train": "words.tsv", "model.d_model": 24, "model.ffn_dim": 32, "model.null_key": False}
     assert load_recipe("pairs/recipe.yaml").model == load_recipe("pairs", sizes).model
 
 

@@ -2,7 +2,8 @@ import warnings
 
 import pytest
 import torch
-from support import tiny_model
+import yaml
+from support import STORED, tiny_model
 
 from maskdec import MaskDecError, MaskDecWarning
 from maskdec.contexts import step_contexts
@@ -76,3 +77,39 @@ def test_steps_in_one_context_have_the_same_logits(positions, offset_bias, null_
     first, second = (numbers[:, None] == numbers).triu(1).nonzero(as_tuple=True)
     assert len(first) > 50
     torch.testing.assert_close(logits[first], logits[second], atol=1e-4, rtol=0)
+
+
+def successor(random, length):
+    number = int("".join(random.choices("1899", k=length)))
+    return str(number), str(number + 1)
+
+
+SUCCESSOR = {
+    "data.function": successor,
+    "tokenizer.reverse": True,
+    "model.encoder_layers": 0,
+    "model.offset_bias": True,
+}
+SUCCESSOR |= {"model.cross_pattern": "Window(before=1, after=0)", "data.test_size": 100, "data.validation_size": 20}
+
+
+def test_masks_that_can_lose_a_key_get_the_null_key_and_learn(tmp_path):
+    results = train(load_recipe("copy", SUCCESSOR | {"training.steps": 200}), tmp_path)
+    assert results["test"]["exact_match"] == 1
+    with pytest.warns(MaskDecWarning, match="cannot fit the data.*Without model.null_key"):
+        check("copy", SUCCESSOR | {"model.null_key": False})
+
+
+@pytest.mark.parametrize(
+    "name", ["copy", "reverse", "parity", "long-addition", "long-subtraction", "long-multiplication"]
+)
+def test_masks_with_one_key_or_an_anchor_get_no_null_key(name):
+    assert new_model(load_recipe(name))[0].config.null_key is False
+
+
+def test_the_recipe_that_an_earlier_run_wrote_gets_no_null_key(tmp_path):
+    stored = yaml.safe_load((STORED / "reverse" / "recipe.yaml").read_bytes())
+    stored["model"]["encoder_pattern"] = "Window(before=1, after=0)"
+    for version, expected in (2, False), (3, True):
+        (tmp_path / "recipe.yaml").write_text(yaml.safe_dump(stored | {"format_version": version}))
+        assert new_model(load_recipe(tmp_path / "recipe.yaml"))[0].config.null_key is expected

@@ -89,7 +89,7 @@ def test_a_built_in_name_is_not_shadowed_by_an_output_folder(tmp_path, monkeypat
 
 
 def test_model_defaults_are_the_configs():
-    names = [field.name for field in fields(ModelSettings)]
+    names = [field.name for field in fields(ModelSettings) if field.name != "null_key"]  # which the data decides
     assert [getattr(ModelSettings(), name) for name in names] == [getattr(MaskDecConfig(), name) for name in names]
 
 
