@@ -48,8 +48,8 @@ class Tally:
 
 def _runs(ranked: Array, order: Array) -> tuple[Array, Array]:
     """Number the runs of equal values. Returns each value's run and its length, in the order before sorting."""
-    runs = np.empty_like(order)
-    runs[order] = np.r_[0, np.cumsum(ranked[1:] != ranked[:-1])]
+    runs = np.zeros_like(order)
+    runs[order[1:]] = (ranked[1:] != ranked[:-1]).cumsum()
     return runs, np.bincount(runs)[runs]
 
 

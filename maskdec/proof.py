@@ -20,6 +20,7 @@ from maskdec.tasks import Task, recorded_task, task_named
 from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.cases import Case, require_bounded
 from maskdec.tasks.found import FoundFunction
+from maskdec.tasks.generated import Example
 from maskdec.threads import sharing_cores
 from maskdec.training.batches import IGNORED, Examples
 from modeling_maskdec.errors import MaskDecError
@@ -90,7 +91,7 @@ def check(model: Any, tokenizer: Any, pairs: Iterable[Pair] = (), function: Any 
     """Run every context of the pairs, and of examples that the function draws at the trained lengths and beyond."""
     require_bounded(model.config)
     _require_plain_decoding(model)
-    pairs, task = list(pairs), _own_task(model.config, function)
+    pairs, task = [Example(*pair) for pair in pairs], _own_task(model.config, function)
     if function is not None:
         longer = replace(task, min_length=task.max_length + 1, max_length=LONGER * task.max_length)
         pairs += task.training_rows(0, DRAWN) + longer.training_rows(0, DRAWN_LONGER)

@@ -54,7 +54,7 @@ class Finding:
 
 
 def find_masks(data: Any = None, *, function: Callable[..., Any] | str | None = None, **settings: Any) -> Finding:
-    """Search the pairs of `data`, which is anything that `data.train` takes, or those that a `function` draws.
+    """Search the pairs of `data`, a list or anything that `data.train` takes, or those that a `function` draws.
 
     `settings` are other fields of a recipe's data section, such as `source_column`, `max_length` or `seed`.
     """

@@ -1,6 +1,7 @@
 """The keys that a found mask can be made of, and the token that each of them shows to each step of the data."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cache
 from itertools import product
 from typing import NamedTuple
 
@@ -128,8 +129,12 @@ class Steps:
         return sum(self.hashed(key, self.places(key, steps)) for key in keys)  # type: ignore[return-value]
 
     def hashed(self, key: Key, places: Array) -> Array:
-        numbers = np.random.default_rng([*repr(key).encode()]).integers(2**63, size=len(self.symbols) + 1)
-        return numbers[self.tokens[places]]
+        return _random_numbers(key, len(self.symbols) + 1)[self.tokens[places]]
+
+
+@cache
+def _random_numbers(key: Key, count: int) -> Array:
+    return np.random.default_rng([*repr(key).encode()]).integers(2**63, size=count)
 
 
 class _Side:

@@ -6,7 +6,7 @@ import numpy as np
 
 from maskdec.data.pairs import Pair
 from maskdec.finding.keys import ADDED, COLUMN, Steps
-from maskdec.finding.mask import Mask, Window
+from maskdec.finding.mask import Mask, Span
 
 DRAWN_STEPS = 6  # in the example, as nearly as the data allows
 HIDDEN = "."
@@ -50,7 +50,7 @@ def _needs(mask: Mask) -> Iterator[str]:
     steps, counters = mask.steps, mask.settings()["counters"] or {}
     direction = "end" if steps.tokenizer.reverse else "start"
     yield f"The answer is written from its {direction}. Counting from 0, step i sees"
-    yield from sorted(f"  - {_in_words(steps, window)}" for window in mask.windows)
+    yield from sorted(f"  - {_in_words(steps, span)}" for span in mask.spans)
     if "added" in counters:
         yield f"where j is i less the number of {' '.join(steps.symbols[token] for token in steps.added)} written."
     if counters.keys() & {"row", COLUMN}:
@@ -58,9 +58,9 @@ def _needs(mask: Mask) -> Iterator[str]:
         yield f"where r is the number of {marks} written, and c that of the symbols since."
 
 
-def _in_words(steps: Steps, window: Window) -> str:
+def _in_words(steps: Steps, span: Span) -> str:
     """Operands and ends are those of the text as the user writes it."""
-    key, track, reverse = window.first, steps.tracks[window.first.track], steps.tokenizer.reverse
+    key, track, reverse = span.first, steps.tracks[span.first.track], steps.tokenizer.reverse
 
     def count(shift: int) -> str:
         clock = str(key.factor) * (key.factor > 1) + {COLUMN: "c", ADDED: "j"}.get(key.clock or "", "i")
@@ -68,12 +68,12 @@ def _in_words(steps: Steps, window: Window) -> str:
         return text if key.times == 1 else f"({text})/{key.times}" if shift else f"{text}/{key.times}"
 
     symbols = f"symbol {count(key.shift)}"
-    if window.last > key.shift:
-        symbols = f"symbols {count(key.shift)} to {count(window.last)}"
+    if span.last > key.shift:
+        symbols = f"symbols {count(key.shift)} to {count(span.last)}"
     if track.only:
         symbols += f" among the {' '.join(steps.symbols[token] for token in track.only)}"
     place = "the source" if key.track else "what has been written"
-    if len(window.tracks) > 1:
+    if len(span.tracks) > 1:
         place = "every operand alike"
     elif isinstance(track.operand, int):
         place = f"operand {steps.mark_count - track.operand if reverse else track.operand}"

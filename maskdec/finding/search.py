@@ -36,7 +36,7 @@ class Search:
             self._tried.add(frozenset(self.keys))
         apart, alike = Mask(self.steps, self.keys), Mask(self.steps, self.keys, alike=True)
         # Its larger contexts show up more of the damaged pairs.
-        is_as_good = alike.windows != apart.windows and len(alike.faults) <= 2 * len(apart.faults)
+        is_as_good = alike.spans != apart.spans and len(alike.faults) <= 2 * len(apart.faults)
         return alike if is_as_good and alike.is_enough(self.exact) else apart
 
     def _groups(self) -> Iterable[Keys]:

@@ -69,6 +69,13 @@ class FoundPairs(_Found, PairCorpus):
 
     leave_out: list[str] = field(default_factory=list)  # the sources of damaged pairs
 
+    def __post_init__(self) -> None:
+        if isinstance(self.train, list | tuple):
+            from datasets import Dataset  # a second of imports that a file does not need
+
+            object.__setattr__(self, "train", Dataset.from_list([Pair(*pair)._asdict() for pair in self.train]))
+        super().__post_init__()
+
     @property
     def train_size(self) -> int:
         return len(self._sound["train"])
