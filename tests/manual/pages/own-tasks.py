@@ -1,5 +1,9 @@
 from pathlib import Path
 
 
+def prepare(page, request):
+    page.training_options = ["--training.steps", "60", "--data.test_size", "10"]
+
+
 def check(page):
     assert all(Path(name).is_file() for name in ("changes.png", "brief.png", "squares/model.safetensors"))
