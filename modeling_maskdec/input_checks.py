@@ -1,6 +1,5 @@
 """The checks on a source and the limit on its answer, which every route shares. They need no torch."""
 
-import ast
 import math
 import textwrap
 import warnings
@@ -9,7 +8,7 @@ from typing import Any
 
 from .domain import Domain, Tokens, is_reversed, named, widened
 from .errors import MaskDecError, MaskDecWarning
-from .spelling import FIXED_TOKENS, is_tag
+from .spelling import is_tag
 
 ALWAYS_AFFORDABLE = 4096  # tokens, even under full attention
 MOST_MARK_PAIRS = 2**22
@@ -98,23 +97,12 @@ def widen(config: Any, rows: Iterable[Sequence[int]], target_lengths: Iterable[i
 
 def _check_cost(config: Any, text: str, tokens: Tokens) -> None:
     """A window gains keys with each mark that restarts its counter, and a global token is a key for every query."""
-    patterns, counters = [config.encoder_pattern or "", config.cross_pattern or ""], (config.counters or {}).values()
-    listed = _arguments("tokens", patterns) | _arguments("since", counters)
-    ids = {token: index for index, token in enumerate(config.vocabulary or FIXED_TOKENS)}
-    reads_places = "place" in "".join(patterns).lower()  # which start again after any other token than a digit
-    marks = sum(one in listed or ids.get(one) in listed or (reads_places and not one.isdigit()) for one in tokens)
+    marks = sum(map(set(config.source_marks).__contains__, tokens))
     if marks * len(tokens) > MOST_MARK_PAIRS:
         raise MaskDecError(
             f"The input {quoted(text)} is too costly: it has {len(tokens):,} symbols and {marks:,} operators or other "
             f"marks, and the limit for the two multiplied is {MOST_MARK_PAIRS:,}."
         )
-
-
-def _arguments(keyword: str, calls: Iterable[str]) -> set[object]:
-    """The values that the text of patterns or counters lists under a keyword."""
-    nodes = [node for text in calls for node in ast.walk(ast.parse(text.strip()))]
-    lists = [node.value for node in nodes if isinstance(node, ast.keyword) and node.arg == keyword]
-    return {node.value for one in lists for node in ast.walk(one) if isinstance(node, ast.Constant)}
 
 
 def _check_length(config: Any, text: str, length: int, unit: str) -> None:

@@ -71,7 +71,8 @@ def test_other_positions_and_symbols(stranger, tmp_path, settings):
     tokenizer.add_tokens(["sch"])
     tokenizer.save_pretrained(tmp_path)
     model = tiny_model(vocab_size=len(tokenizer), **settings)
-    model.generation_config.max_new_tokens = 5
+    model.lm_head.bias.data[tokenizer.eos_token_id] = 9  # it ends as soon as it may
+    model.generation_config.min_new_tokens = 5
     model.save_pretrained(tmp_path)
     texts = ["a !", "schẽ12a"]
     there = observe_there(stranger, tmp_path, texts)
@@ -111,7 +112,7 @@ def test_a_stranger_gets_the_fast_loop_and_every_cache(stranger, adder_folder):
     script = """
         from unittest import mock
         from transformers import GenerationMixin, pipeline
-        pipe = pipeline(model=folder, trust_remote_code=True)
+        pipe = pipeline(model=folder, trust_remote_code=True, allow_unfamiliar=True)
         with mock.patch.object(GenerationMixin, "generate", side_effect=AssertionError("the slow loop ran")):
             answers = [pipe(text), pipe(text, min_new_tokens=2, max_new_tokens=400)]
         for settings in {"use_cache": False}, {"num_beams": 3}, {"cache_implementation": "static"}:

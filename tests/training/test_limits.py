@@ -31,14 +31,14 @@ def set_config(folder, **settings):
 @pytest.mark.parametrize(
     ("line", "flags", "cause"),
     [
-        ("+".join(["12"] * 20_000), [], "too costly"),
+        ("+".join(["12"] * 20_000), ["--allow-unfamiliar"], "too costly"),
         ("9" * 500_000 + "+1", ["--beams", "64"], "64 beams"),
         ("9" * 5_000_000 + "+1", [], "max_source_length"),
     ],
     ids=["operators", "beams", "length"],
 )
 def test_a_costly_line_is_refused_alone(folder, tmp_path, line, flags, cause):
-    set_config(folder, max_source_length=10**6)
+    set_config(folder, max_source_length=10**6, warn_on_long_input=False)
     (tmp_path / "sums.txt").write_text(f"1+100\n{line}\n999+1\n")
     error, answers = refusal(main, ["predict", str(folder), "--input", str(tmp_path / "sums.txt"), *flags])
     assert error.startswith("error: line 2: ") and cause in error
@@ -47,7 +47,7 @@ def test_a_costly_line_is_refused_alone(folder, tmp_path, line, flags, cause):
 
 @pytest.mark.parametrize("method", ["forward", "generate"])
 def test_attention_weights_of_10000_digits(folder, method):
-    set_config(folder, max_source_length=10**6)
+    set_config(folder, max_source_length=10**6, warn_on_long_input=False)
     error, _ = refusal(ask_for_attentions, folder, method, "1" * 10_000 + "+1")
     assert "output_attentions" in error and "the limit is 33,554,432" in error
 
