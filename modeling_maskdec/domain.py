@@ -1,4 +1,4 @@
-"""What a model can answer, from its config's `domain`. It needs no torch, and docs/model.md has the keys."""
+"""What a model can answer, from its config's `domain`. It needs no torch. docs/commands.md has the keys."""
 
 import re
 import unicodedata
@@ -83,7 +83,8 @@ def is_reversed(config: Any) -> bool:
 def widened(domain: Fields, sources: Iterable[Tokens]) -> Fields:
     """The domain after training on these sources: limits are raised, and the other rules that they break are gone."""
     sources, wider = list(sources), dict(domain)
-    texts = list(map("".join, sources))
+    # A stray character teaches no new form.
+    texts = ["".join(source) for source in sources if source and (domain.get("guesses") or "<unk>" not in source)]
     if "symbols" in domain:
         wider["symbols"] = sorted(set(domain["symbols"]).union(*sources).difference(SPECIAL_TOKENS))
     if "longest" in domain:

@@ -18,7 +18,8 @@ TRAIN_AND_PREDICT = """
 import sys
 from maskdec_cli import main
 
-small = ["--training.steps", "20", "--training.warmup_steps", "2", "--data.validation_size", "8", "--data.test_size", "8"]
+small = ["--training.steps", "20", "--training.warmup_steps", "2"]
+small += ["--data.validation_size", "8", "--data.test_size", "8"]
 assert main(["train", "addition", "--output", "model", *small]) == 0
 print("answers:")
 assert main(["predict", "model", "1+100", "2+2"]) == 0

@@ -72,7 +72,7 @@ def test_a_widened_domain_takes_the_new_sources_and_all_the_old(sources):
 
 def test_training_on_longer_sums_raises_that_limit_alone():
     config = MaskDecConfig(domain=operand_domain({"+": [1, 3]}), trained_tokenizer={"reverse": True})
-    widen(config, [[0, 0, 0, 1, 10, 1]], [5])  # 1+1000
+    widen(config, [[0, 0, 0, 1, 10, 1], [13, 10, 1, 10, 1]], [5, 2])  # 1+1000, and 1+1+<unk>
     taken = [text for text in ("1+1000", "9999+9999", "10000+1", "1+2+3", "01+1") if not Domain(config).refusal(text)]
     assert taken == ["1+1000", "9999+9999"]
 
