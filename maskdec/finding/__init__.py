@@ -50,6 +50,7 @@ class Finding:
         if self.recipe is None:
             raise MaskDecError("no mask was found, so there is no recipe to save")
         text = yaml.safe_dump(self.recipe, sort_keys=False, allow_unicode=True, width=math.inf)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
         Path(path).write_text(text, encoding="utf-8")
 
 

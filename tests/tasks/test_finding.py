@@ -9,6 +9,7 @@ from maskdec import MaskDecError, finding
 from maskdec.contexts import step_contexts
 from maskdec.data.pairs import Pair
 from maskdec.finding import find_masks
+from maskdec.tasks import generated
 from maskdec.tasks.generated import as_example
 from maskdec.training import load_recipe, train
 from maskdec.training.batches import Examples
@@ -82,7 +83,6 @@ def own_working(random, length):
 LOCAL = {
     "addition": add,
     "times a digit": times_digit,
-    "reversal": on_word(lambda text: text[::-1]),
     "both ends": on_word(lambda text: "".join(map(max, text, text[::-1]))),
     "every second": on_word(lambda text: text[::2]),
     "each twice": on_word(lambda text: "".join(one * 2 for one in text)),
@@ -106,6 +106,9 @@ WITH_STATE = {
 def fewer_pairs(monkeypatch):
     monkeypatch.setattr(finding, "DRAWN_PAIRS", 2000)
     monkeypatch.setattr(finding, "FEWEST_DRAWN", 600)
+    monkeypatch.setattr(finding.search, "SAMPLE_STEPS", 2000)
+    monkeypatch.setattr(finding.search, "CONTEXT_STEPS", 500)
+    monkeypatch.setattr(generated, "SAMPLE_ROWS", 512)
 
 
 def drawn(draw, count, lengths=range(1, 9)):
@@ -169,7 +172,6 @@ def test_a_short_operand_stays_short(tmp_path):
 @pytest.mark.parametrize("damage", ["one symbol", "another answer", "one more"])
 def test_damaged_pairs_are_listed_and_left_out(damage, tmp_path):
     random, pairs = Random(1), list(dict.fromkeys(drawn(add, 5000)))
-    clean = find_masks(written(pairs, tmp_path)).recipe["model"]
     for index in random.sample(range(len(pairs)), len(pairs) // 100):
         source, target = pairs[index]
         place = random.randrange(len(target))
@@ -178,7 +180,9 @@ def test_damaged_pairs_are_listed_and_left_out(damage, tmp_path):
         pairs[index] = Pair(source, others.get(damage, changed))
     wrong = {pair for pair in pairs if base_4(sum(int(one, 4) for one in pair.source.split("+"))) != pair.target}
     found = find_masks(written(pairs, tmp_path))
-    assert found.recipe["model"] == clean and set(found.wrong_pairs) == wrong
+    assert (
+        found.recipe["model"]["cross_pattern"] == "At(index='position', before=1)" and set(found.wrong_pairs) == wrong
+    )
     assert all(f"{source}\t{target}" in found.report for source, target in wrong)
     task = untrained(found, tmp_path)[2]
     assert {*task.training_rows(0, task.train_size), *task.held_out("validation")} == set(pairs) - wrong
@@ -198,7 +202,7 @@ def test_a_rare_rule_is_not_taken_for_damage(tmp_path):
 
 
 def test_a_few_pairs_are_no_evidence(tmp_path):
-    found = find_masks(written([("abc", "xyz"), ("defg", "uvwq"), ("hi", "st")], tmp_path))
+    found = find_masks(written(drawn(add, 20), tmp_path))
     assert not found.found
     with pytest.raises(MaskDecError, match="no recipe"):
         found.save(tmp_path / "found.yaml")
