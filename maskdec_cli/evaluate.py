@@ -56,8 +56,8 @@ def main(argv: Sequence[str]) -> None:
             answerer.tokenizer,
             read_test_pairs(answerer.config, args.data, args.split, format_options(args)),
         )
-        pairs = [(problem_in(source, args.problem, tokenizer.arithmetic), target) for source, target in pairs]
-        evaluation = evaluate_answerer(answerer, pairs)
+        asked = [(problem_in(source, args.problem, tokenizer.arithmetic), target) for source, target in pairs]
+        evaluation = evaluate_answerer(answerer, asked)
     problems = operand_lengths(evaluation.outcomes)
     if args.json:
         print(json.dumps(evaluation.summary()))

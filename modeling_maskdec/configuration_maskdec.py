@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Union, get_args, get_origin
 from transformers import PreTrainedConfig
 
 from .bands import Pattern
-from .counters import BUILT_IN, Count, names_with
+from .counters import BUILT_IN, Count, names_with, token_ids
 from .domain import check_domain
 from .errors import MaskDecError
 from .patterns import Segments, Strided, parse_counter, parse_pattern
@@ -140,7 +140,7 @@ class MaskDecConfig(PreTrainedConfig):
         """The source tokens that add keys for every query: global ones, and those that restart a counter."""
         parts = self.pattern_parts("encoder_pattern", "cross_pattern")
         marks = {token for part in parts for token in getattr(part, "tokens", ())}
-        marks.update(*(count.since for count in self.counters_of("source").values()))
+        marks.update(*(token_ids(count.since) for count in self.counters_of("source").values()))
         reads_places = "place" in self.coordinates_read("source")  # which start again after any token but a digit
         return [
             one for index, one in enumerate(self.tokens()) if index in marks or (reads_places and not one.isdigit())

@@ -136,7 +136,7 @@ class PairCorpus(FileFormat, Task):
         domain = text_domain(symbols, longest, has_tags=self.feature_column is not None, has_words=splitter.framed)
         if self._holds_sums:
             domain = operand_domain({operator: [1, 1] for operator in OPERATIONS if operator in symbols})
-        facts = {
+        facts: dict[str, Any] = {
             "domain": domain,
             "trained_source_length": longest,
             "trained_target_length": self._longest("train", target=True),
@@ -271,10 +271,11 @@ class PairCorpus(FileFormat, Task):
         return self._tokenizer()
 
     def _tokenizer(self, **settings: Any) -> MaskDecTokenizer:
+        settings = self._separators | {"arithmetic": False} | settings
         return MaskDecTokenizer(
             feature_separator=None if self.feature_column is None else self.feature_separator,
             normalization=self.normalization,
-            **self._separators | {"arithmetic": False} | settings,
+            **settings,
         )
 
 
