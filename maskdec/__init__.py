@@ -16,6 +16,7 @@ from maskdec.inspection import (
     view_mask,
 )
 from maskdec.tasks.teaching import write_working
+from maskdec.threads import sharing_cores
 from maskdec_io import migrations
 from maskdec_io.lookup import read_entries
 from modeling_maskdec.bands import Pattern
@@ -58,6 +59,7 @@ __all__ = [
     "create_pad_mask",
     "plot_attention",
     "plot_mask",
+    "sharing_cores",
     "trace_attention",
     "trace_model",
     "view_mask",

@@ -2,6 +2,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from maskdec_cli import command_parser
+from maskdec_cli.console import quick_imports
 from maskdec_cli.options import with_signed_texts
 from maskdec_io.written import check_output
 
@@ -15,8 +16,9 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(with_signed_texts(argv))
     check_output(args.output, "html")
 
-    from maskdec.inspection import attention_report
-    from maskdec.loading import load_model
+    with quick_imports():
+        from maskdec.inspection import attention_report
+        from maskdec.loading import load_model
 
     page = attention_report(*load_model(args.model), args.text, pad_to=args.pad_to)
     args.output.parent.mkdir(parents=True, exist_ok=True)

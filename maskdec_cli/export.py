@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from maskdec_cli import command_parser
+from maskdec_cli.console import quick_imports
 from maskdec_cli.input_lines import arriving_lines, decoded
 from modeling_maskdec.errors import MaskDecError
 
@@ -18,8 +19,9 @@ def main(argv: Sequence[str]) -> None:
     args = parser.parse_args(argv)
     texts = args.check and _read_inputs(args.check)
 
-    from maskdec.export import export_model
-    from maskdec.loading import load_model
+    with quick_imports():
+        from maskdec.export import export_model
+        from maskdec.loading import load_model
 
     report = export_model(*load_model(args.model), args.folder, int8=args.int8, texts=texts)
     print(f"The graph answers {report.checked:,} inputs as the model does.")

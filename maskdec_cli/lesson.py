@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from maskdec_cli import command_parser
+from maskdec_cli.console import quick_imports
 from maskdec_cli.evaluate import plot_path
 
 
@@ -14,7 +15,8 @@ def main(argv: Sequence[str]) -> None:
     parser.add_argument("--plot", metavar="FILE", type=plot_path, help="draw the learning curves (.png, .svg or .pdf)")
     args = parser.parse_args(argv)
 
-    from maskdec.lessons import run_lesson
+    with quick_imports():
+        from maskdec.lessons import run_lesson
 
     given = {name: value for name in ("steps", "seed") if (value := getattr(args, name)) is not None}
     lesson = run_lesson(args.mistake, **given)

@@ -4,6 +4,7 @@ import json
 from collections.abc import Sequence
 
 from maskdec_cli import command_parser
+from maskdec_cli.console import quick_imports
 from maskdec_cli.options import add_device_option
 from maskdec_cli.reading import add_format_options, format_options
 
@@ -20,9 +21,10 @@ def main(argv: Sequence[str]) -> int:
     add_format_options(parser)
     args = parser.parse_args(argv)
 
-    from maskdec.data.pairs import FileFormat, read_pairs
-    from maskdec.loading import load_model
-    from maskdec.proof import MAX_CONTEXTS, Check, Proof, check, prove
+    with quick_imports():
+        from maskdec.data.pairs import FileFormat, read_pairs
+        from maskdec.loading import load_model
+        from maskdec.proof import MAX_CONTEXTS, Check, Proof, check, prove
 
     model, tokenizer = load_model(args.model, device=args.device)
     result: Check | Proof

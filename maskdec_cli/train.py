@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from maskdec_cli import command_parser
+from maskdec_cli.console import quick_imports
 from maskdec_cli.launcher import run_in_processes
 from modeling_maskdec.errors import MaskDecError
 
@@ -47,10 +48,11 @@ def main(argv: Sequence[str]) -> int | None:
 
 
 def _train(recipe: str, overrides: dict[str, object], output: str, resume: bool, overwrite: bool) -> None:
-    import torch.distributed as dist
+    with quick_imports():
+        import torch.distributed as dist
 
-    from maskdec.training import load_recipe, train
-    from maskdec.training.folder import summarise
+        from maskdec.training import load_recipe, train
+        from maskdec.training.folder import summarise
 
     results = train(load_recipe(recipe, overrides), output, resume, overwrite=overwrite)
     if not dist.is_initialized() or dist.get_rank() == 0:

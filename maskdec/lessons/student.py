@@ -13,6 +13,7 @@ from tqdm import trange
 from maskdec.data.pairs import Pair
 from maskdec.inspection import AuditReport, audit_model
 from maskdec.lessons.mistakes import MISTAKES
+from maskdec.threads import sharing_cores
 from maskdec.training import Recipe, load_recipe
 from maskdec.training.batches import IGNORED, Examples, training_batches
 from maskdec.training.learner import Learner
@@ -95,13 +96,14 @@ def train_student(course: Course, mistake: str | None) -> Student:
     losses: list[float] = []
     curve: list[Point] = []
     stops = {settings.steps * point // CURVE_POINTS for point in range(1, CURVE_POINTS + 1)}
-    for step in trange(settings.steps, desc=mistake or "right masks", unit="step", leave=False, mininterval=1):
-        loss, gradient_norm = learner.compute_gradients(batch_at(step), step)
-        learner.update(step, gradient_norm)
-        losses.append(loss.item())
-        if len(losses) in stops:
-            recent = losses[curve[-1].step if curve else 0 :]
-            curve.append(Point(len(losses), fmean(recent), share_right(_decode(model, tokenizer, sources))))
+    with sharing_cores(model, reproducible=True):
+        for step in trange(settings.steps, desc=mistake or "right masks", unit="step", leave=False, mininterval=1):
+            loss, gradient_norm = learner.compute_gradients(batch_at(step), step)
+            learner.update(step, gradient_norm)
+            losses.append(loss.item())
+            if len(losses) in stops:
+                recent = losses[curve[-1].step if curve else 0 :]
+                curve.append(Point(len(losses), fmean(recent), share_right(_decode(model, tokenizer, sources))))
 
     model.eval().cpu()
     equally_long = [list(group) for _, group in groupby(sources, len)]
