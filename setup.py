@@ -37,7 +37,7 @@ setup(
         "tqdm",
     ],
     extras_require={
-        "benchmark": ["ctranslate2", "x-transformers", *EXPORT],
+        "benchmark": ["ctranslate2", "phonetisaurus", "x-transformers", *EXPORT],
         "export": EXPORT,
         "tensorboard": ["tensorboard"],
         "dev": [

@@ -4,10 +4,8 @@ DATA has the folders g2p, inflection and cmudict, which those pages say where to
 """
 
 import argparse
-import resource
 import subprocess
 import sys
-import time
 import warnings
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +14,9 @@ from pathlib import Path
 from random import Random
 from statistics import fmean
 from typing import Any
+
+from benchmarks.trials.phonetisaurus_decoder import decode, loading_seconds
+from benchmarks.worker import processor_seconds
 
 from maskdec import MaskDecWarning
 from maskdec.data.pairs import FileFormat, Pair, read_pairs
@@ -30,22 +31,17 @@ CONSONANTS = "bcdfghjklmnpqrstvwxzβγδζθκλμνξπρστφχψ"
 CORRECTIONS = 20
 
 
-def processor_seconds(work: Callable[[], object]) -> float:
-    """Of this process and of those that it waits for."""
-
-    def used() -> float:
-        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
-
-    start = used()
+def timed(work: Callable[[], object]) -> float:
+    start = processor_seconds()
     work()
-    return used() - start
+    return processor_seconds() - start
 
 
 def training_seconds(output: Path, work: Callable[[], object]) -> float:
     """Trains only if that has not been done, so the script can be stopped and started again."""
     record = output.with_suffix(".seconds")
     if not record.exists():
-        record.write_text(f"{processor_seconds(work):.1f}")
+        record.write_text(f"{timed(work):.1f}")
     return float(record.read_text())
 
 
@@ -74,7 +70,7 @@ class Benchmark:
         errors = [error_rate(model, self.test) for model in models]
         each = f" ({', '.join(f'{error:.0f}' for error in errors)})" if seeds > 1 else ""
         words = self.words * max(4000 // len(self.words), 1)
-        seconds = min(processor_seconds(partial(answer_texts, *models[0], words)) for _ in range(3))
+        seconds = min(timed(partial(answer_texts, *models[0], words)) for _ in range(3))
         size = (runs[0][0] / "model.safetensors").stat().st_size
         costs = fmean(seconds for _, seconds in runs), size, len(words) / seconds
         return [f"`{recipe}`", f"{fmean(errors):.1f}{each}", *written_costs(*costs), acronym_lengths(*models[0])]
@@ -83,15 +79,12 @@ class Benchmark:
         """With its own defaults: an 8-gram model of aligned letters and phones."""
         model = self.runs / f"{self.name}-phonetisaurus.fst"
 
-        def run(command: str, *files: Path, words: str = "") -> str:
-            line = [sys.executable, "-m", "phonetisaurus", command, "--model", str(model), *map(str, files)]
-            return subprocess.run(line, input=words, capture_output=True, text=True, check=True).stdout
-
-        training = training_seconds(model, partial(run, "train", self.settings["data.train"]))
-        predict = partial(run, "predict", words="\n".join(self.words))
-        guesses, seconds = predict().splitlines(), min(processor_seconds(predict) for _ in range(3))
-        right = {word for word, _ in {tuple(guess.split(" ", 1)) for guess in guesses} & set(self.test)}
-        costs = written_costs(training, model.stat().st_size, len(self.words) / seconds)
+        command = [sys.executable, "-m", "phonetisaurus", "train", "--model", model, self.settings["data.train"]]
+        training = training_seconds(model, partial(subprocess.run, command, capture_output=True, check=True))
+        guesses, seconds = decode(model, self.words), min(timed(partial(decode, model, self.words)) for _ in range(3))
+        right = {word for word, _ in set(guesses) & set(self.test)}
+        rate = len(self.words) / (seconds - loading_seconds(model, self.words[0]))
+        costs = written_costs(training, model.stat().st_size, rate)
         return ["Phonetisaurus", f"{100 - 100 * len(right) / len(self.words):.1f}", *costs, ""]
 
     def corrections(self) -> str:

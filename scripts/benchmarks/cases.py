@@ -41,6 +41,7 @@ class Job(NamedTuple):
 class Trial(NamedTuple):
     run: Callable[[], Any]
     check: Callable[[Any], Facts]  # off the clock: raises on a wrong result, and returns what the report should add
+    loading_seconds: float = 0.0  # of each run, which are not counted
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class Case:
     label: str
     jobs: dict[str, Job]  # by system; ratios are to the first
     grows_from: str | None = None  # the label of the same case at a shorter length
+    words: int | None = None  # if given, words a second are shown in place of the time
 
 
 @dataclass(frozen=True)
@@ -56,7 +58,8 @@ class Table:
     heading: str
     cases: list[Case]
     turn_seconds: float = 0.2  # a turn repeats a quick trial for this long
-    self_timed: bool = False  # the trial runs once, and gives its own `seconds` among its facts
+    processor_time: bool = False  # in place of the time on the clock
+    shown: tuple[str, ...] = ()  # after each time: `memory`, or the names of facts
 
 
 @dataclass

@@ -17,8 +17,9 @@ from benchmarks.runner import Runner
 from benchmarks.sections import SECTIONS, Options
 from benchmarks.tables import to_markdown
 
-LIBRARIES = "maskdec", "torch", "transformers", "x-transformers", "ctranslate2", "onnxruntime"
-OPTIONAL_SYSTEMS = {"x-transformers": "x-transformers", "CTranslate2": "ctranslate2", "export": "onnxruntime"}
+LIBRARIES = "maskdec", "torch", "transformers", "x-transformers", "ctranslate2", "onnxruntime", "phonetisaurus"
+OPTIONAL_SYSTEMS = {"x-transformers": "x-transformers", "CTranslate2": "ctranslate2", "Export": "onnxruntime"}
+OPTIONAL_SYSTEMS |= {"Phonetisaurus": "phonetisaurus"}
 
 
 def main() -> None:
@@ -28,12 +29,12 @@ def main() -> None:
     setting = _setting(arguments)
     with TemporaryDirectory() as scratch:
         try:
-            sections = _plan(arguments, Path(scratch), setting["versions"])
+            sections = _plan(arguments, arguments.keep or Path(scratch), setting["versions"])
         except ValueError as error:
             parser.error(str(error))
         versions = ", ".join(f"{name} {number}" for name, number in setting["versions"].items())
         print(f"{setting['cpu']}; threads: {arguments.threads}; rounds: {arguments.rounds}; {versions}.")
-        print("Times are medians over the rounds, and ratios are medians of the ratios within a round.\n")
+        print("In brackets, the time as a multiple of the first column's.\n")
         report: list[dict[str, Any]] = []
         for name, tables in sections.items():
             print(f"## {name}\n", flush=True)
@@ -50,14 +51,16 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
     add("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)} (default: all)")
-    add("--rounds", type=int, default=5, metavar="N", help="turns for each system (default: 5; learn has one)")
+    add("--rounds", type=int, default=3, metavar="N", help="turns for each system (default: 3)")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), metavar="N", help="default: one a core")
     add("--systems", nargs="+", metavar="NAME", help="only these columns, beside the first of each table")
-    add("--model", type=Path, default=Path("runs/long-addition"), metavar="DIR", help="for long, beams, deploy")
+    add("--model", type=Path, default=Path("runs/long-addition"), metavar="DIR", help="for busy, deploy and long")
     add("--words-model", type=Path, metavar="DIR", help="for words, which is left out without it")
     add("--word-list", type=Path, metavar="FILE", help="for words: each line starts with a word")
+    add("--fst", type=Path, metavar="FILE", help="for words: a Phonetisaurus model of the same lexicon")
+    add("--keep", type=Path, metavar="DIR", help="make the exports here, and use those that are here already")
     add("--json", type=Path, metavar="FILE", help="also write every round's time there")
-    add("--quick", action="store_true", help="check that it runs: each table's first row, and 100 steps of learn")
+    add("--quick", action="store_true", help="check that it runs: each table's first row")
     return parser
 
 
@@ -80,16 +83,15 @@ def _plan(arguments: argparse.Namespace, scratch: Path, installed: dict[str, str
         raise ValueError("--rounds and --threads must be at least 1")
     if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
         raise ValueError(f"--json must name a file in an existing folder, not {arguments.json}")
-    if {"long", "beams", "deploy"} & set(names) and not (arguments.model / "config.json").is_file():
+    if {"busy", "deploy", "long"} & set(names) and not (arguments.model / "config.json").is_file():
         raise ValueError(f"long sums need a model: run `maskdec train long-addition --output {arguments.model}`")
     if not (arguments.words_model and arguments.word_list and arguments.word_list.is_file()):
         if "words" in arguments.sections or arguments.words_model or arguments.word_list:
             raise ValueError("words needs --words-model, and a file as --word-list")
         names = [name for name in names if name != "words"]
 
-    options = Options(
-        arguments.threads, arguments.model, scratch, arguments.quick, arguments.words_model, arguments.word_list
-    )
+    words = arguments.words_model, arguments.word_list, arguments.fst
+    options = Options(arguments.threads, arguments.model, scratch, *words)
     sections = {name: SECTIONS[name](options) for name in names}
     known = _systems(sections)
     wanted = {system.lower() for system in arguments.systems or known}

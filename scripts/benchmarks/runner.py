@@ -19,7 +19,7 @@ class Runner(ExitStack):
         self.rounds = rounds
         needs = {}
         for system, job in (item for table in tables for case in table.cases for item in case.jobs.items()):
-            needs[system] = job.build
+            needs.setdefault(system, job.build)
             if job.beforehand:
                 needs[HELPER] = job.beforehand
         spawn = multiprocessing.get_context("spawn")
@@ -36,19 +36,14 @@ class Runner(ExitStack):
         for system, job in case.jobs.items():
             if job.beforehand:
                 self.processes[HELPER].submit(worker.call, job.beforehand, job.arguments).result()
-            measured[system] = self.processes[system].submit(worker.load, job, table.self_timed).result()
+            measured[system] = self.processes[system].submit(worker.load, job).result()
 
         systems = list(case.jobs)
-        if table.self_timed:
-            for measurement in measured.values():
-                if (seconds := measurement.facts.pop("seconds")) is not None:
-                    measurement.seconds.append(seconds)
-        else:
-            for _ in range(self.rounds):
-                for system in systems:
-                    turn = self.processes[system].submit(worker.take_turn, table.turn_seconds)
-                    measured[system].seconds.append(turn.result())
-                systems.append(systems.pop(0))  # each round, another system goes first
+        for _ in range(self.rounds):
+            for system in systems:
+                turn = self.processes[system].submit(worker.take_turn, table.turn_seconds, table.processor_time)
+                measured[system].seconds.append(turn.result())
+            systems.append(systems.pop(0))  # each round, another system goes first
         for system in systems:
             self.processes[system].submit(worker.unload).result()
         return measured

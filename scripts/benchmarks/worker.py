@@ -3,6 +3,7 @@
 import ctypes
 import gc
 import re
+import resource
 import time
 from pathlib import Path
 from pkgutil import resolve_name
@@ -23,9 +24,9 @@ def import_trials(name: str) -> None:
     resolve_name(f"benchmarks.trials.{name}")
 
 
-def load(job: Job, self_timed: bool) -> Measurement:
+def load(job: Job) -> Measurement:
     """Build the trial and run it once, which warms it up and gives its peak memory above the built model."""
-    if job.build not in _used_builders and not self_timed:
+    if job.build not in _used_builders:
         _used_builders.add(job.build)
         call(job.build, job.arguments).run()  # or the first case would be charged for late imports and thread pools
     trial = call(job.build, job.arguments)
@@ -42,15 +43,21 @@ def load(job: Job, self_timed: bool) -> Measurement:
     return measurement
 
 
-def take_turn(least_seconds: float) -> float:
+def processor_seconds() -> float:
+    """Of this process, and of those that it has waited for."""
+    return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
+def take_turn(least_seconds: float, processor_time: bool) -> float:
     """The median time of as many runs as fill `least_seconds`."""
     (trial,) = _loaded
+    clock = processor_seconds if processor_time else time.perf_counter
     times: list[float] = []
-    end = time.perf_counter() + least_seconds
-    while not times or time.perf_counter() < end:
-        start = time.perf_counter()
+    end = clock() + least_seconds
+    while not times or clock() < end:
+        start = clock()
         result = trial.run()
-        times.append(time.perf_counter() - start)
+        times.append(clock() - start - trial.loading_seconds)
     trial.check(result)
     _wait_until_idle()
     return median(times)

@@ -4,14 +4,11 @@ import re
 import subprocess
 import sys
 import warnings
-from contextlib import ExitStack
 from pathlib import Path
 from typing import NamedTuple
 
 from benchmarks.cases import Facts, Trial, require
-from maskdec_cli.predict import loaded_answerer
-
-OPEN = ExitStack()  # until the worker's process ends
+from maskdec_io.predictor import Predictor
 
 
 class Start(NamedTuple):
@@ -39,14 +36,15 @@ def cold_start(command: list[str], **_unused: object) -> Trial:
     return Trial(run, check)
 
 
-def word_list(folder: Path, words: list[str], one_by_one: bool, **_unused: object) -> Trial:
-    """By the code of `maskdec predict`, with its checks and spelling."""
+def word_list(folder: Path, words: list[str], alone: bool, **_unused: object) -> Trial:
+    """On one thread, with the checks and the spelling of `maskdec predict`."""
     warnings.simplefilter("ignore")
-    answerer = OPEN.enter_context(loaded_answerer(str(folder), None))
-    calls = [[word] for word in words] if one_by_one else [words]
+    predictor = Predictor(folder, threads=1)
+    predictor(words[0][:5])  # loads the graph
+    calls = [[word] for word in words] if alone else [words]
 
-    def check(answers: list[object]) -> Facts:
-        require(len(answers) == len(words), f"{len(words)} words got {len(answers)} answers")
-        return {}
+    def check(answers: list[str]) -> Facts:
+        require(len(answers) == len(words) and all(answers), f"{len(words)} words got {len(answers)} answers")
+        return {} if alone else {"validation": (folder / "validation.txt").read_text()}
 
-    return Trial(lambda: [answer for call in calls for answer in answerer(call)], check)
+    return Trial(lambda: [answer for call in calls for answer in predictor(call)], check)

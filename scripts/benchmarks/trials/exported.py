@@ -3,13 +3,19 @@
 import sys
 from pathlib import Path
 from random import Random
+from typing import Any
 
 from benchmarks.cases import Facts, Trial, Workload, require, require_tokens
 from maskdec_io.network import Written
 from maskdec_io.predictor import Predictor
 
 
-def greedy(workload: Workload, folder: Path, threads: int, **_unused: object) -> Trial:
+def greedy(**arguments: Any) -> Trial:
+    require("torch" not in sys.modules, "torch was imported into the export's process")
+    return rows(**arguments)
+
+
+def rows(workload: Workload, folder: Path, threads: int, **_unused: object) -> Trial:
     predictor, random = Predictor(folder, threads=threads), Random(0)
     sources = [random.choices(range(10), k=workload.source_length) for _ in range(workload.batch)]
 
@@ -17,7 +23,6 @@ def greedy(workload: Workload, folder: Path, threads: int, **_unused: object) ->
         return predictor.network(sources, workload.target_length)
 
     def check(results: list[Written]) -> Facts:
-        require("torch" not in sys.modules, "torch was imported into the export's process")
         end = predictor.config.eos_token_id
         require_tokens([[*ids, end].index(end) for ids, _ in results], workload)
         return {}
@@ -31,9 +36,10 @@ def long_sum(folder: Path, problem: str, answer: str, threads: int, **_unused: o
     predictor = Predictor(folder, threads=threads)
     predictor("1+1")
     sources = predictor.tokenizer.encode_texts([problem])
+    (limit,) = predictor.answerer.limits([problem])
 
     def check(results: list[Written]) -> Facts:
         require(predictor.tokenizer.decode_answer(results[0][0]) == answer, f"{folder} got a long sum wrong")
         return {}
 
-    return Trial(lambda: predictor.network(sources, predictor.limit(sources)), check)
+    return Trial(lambda: predictor.network(sources, limit), check)

@@ -1,10 +1,8 @@
 """One long problem by a trained model, in each way of decoding. Tokenising is not timed."""
 
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 import torch
 from torch import Tensor
@@ -12,17 +10,10 @@ from transformers import GenerationMixin
 
 from benchmarks.cases import Facts, Trial, require
 from maskdec.loading import load_model
-from modeling_maskdec import decoding
 
 
 def plain(folder: Path, problem: str, answer: str) -> Trial:
     return _trial(folder, problem, answer, lambda model, inputs: model.generate(**inputs))
-
-
-def stepwise(folder: Path, problem: str, answer: str) -> Trial:
-    """maskdec's fast loop, with parallel decoding switched off for this process."""
-    patch.object(decoding, "PARALLEL_FROM_FREE_STEPS", sys.maxsize).start()
-    return plain(folder, problem, answer)
 
 
 def stock_loop(folder: Path, problem: str, answer: str) -> Trial:
@@ -31,10 +22,6 @@ def stock_loop(folder: Path, problem: str, answer: str) -> Trial:
         return GenerationMixin.generate(model, **inputs, max_new_tokens=len(problem))
 
     return _trial(folder, problem, answer, generate)
-
-
-def two_beams(folder: Path, problem: str, answer: str) -> Trial:
-    return _trial(folder, problem, answer, lambda model, inputs: model.generate(**inputs, num_beams=2))
 
 
 def _trial(folder: Path, problem: str, answer: str, generate: Callable[[Any, Any], Tensor]) -> Trial:

@@ -21,7 +21,6 @@ VOCABULARY, PAD, BOS, EOS = DEFAULTS.vocab_size, DEFAULTS.pad_token_id, DEFAULTS
 
 class System(ABC):
     network: Any
-    body: nn.Module  # holds the layers, but not the vocabulary head
 
     @abstractmethod
     def __init__(self, size: Size, longest: int, dropout: float) -> None: ...
@@ -59,7 +58,6 @@ class MaskDec(System):
             **settings,
         )
         self.network = MaskDecForConditionalGeneration(config)
-        self.body = self.network.model
 
     def start_training(self) -> None:
         tune_for_cpu(self.network.train())  # as `maskdec train` does
@@ -89,7 +87,6 @@ class Bart(System):
             attn_implementation="sdpa",
         )
         self.network = BartForConditionalGeneration(config)
-        self.body = self.network.model
 
     @torch.inference_mode()
     def generate(self, sources: Tensor, count: int) -> Tensor:
@@ -117,7 +114,6 @@ class XTransformers(System):
         self.network = XTransformer(
             dim=size.width, tie_token_emb=True, enc_depth=size.encoder_layers, dec_depth=size.decoder_layers, **settings
         )
-        self.body = nn.ModuleList([self.network.encoder.attn_layers, self.network.decoder.net.attn_layers])
 
     def forward(self, sources: Tensor, real: Tensor | None, labels: Tensor) -> tuple[Tensor, Tensor]:
         # XTransformer's own forward gives no logits, and would run the decoder on one position more than the others.
