@@ -1,6 +1,7 @@
 """Measure the masks that any model really applies, and check them. This package needs only torch."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -18,7 +19,6 @@ from maskdec_audit.starting import probing
 
 __all__ = ["AuditError", "AuditReport", "LayerMask", "MeasuredMasks", "audit_model", "measure_masks"]
 
-Experiment = Callable[[Probe], Iterator[Finding | str]]  # a string is a note on what it could judge
 SHORTEST = 7  # room for a prompt, a step of two tokens and a step of one
 
 QUESTIONS = {
@@ -111,7 +111,7 @@ def measure_masks(
     """
     if length is not None and length < 3:
         raise AuditError(f"length must be at least 3, not {length}")
-    with probing(model, batch, None, kind, vocab_size, pad_token_id, length or 8) as probe:
+    with probing(model, batch, None, length or 8, kind=kind, vocab_size=vocab_size, pad_token_id=pad_token_id) as probe:
         try:
             probe.require_repeatable()
             probe = probe if length else probe.past_short_windows()
@@ -122,7 +122,7 @@ def measure_masks(
 
 def _experiments(
     probe: Probe, expected: Expectation | None, step: caching.Step | None, checks: dict[str, Check]
-) -> dict[str, Experiment]:
+) -> dict[str, switches.Experiment]:
     kind, own = probe.subject.kind, not probe.given
     may_stop = expected.may_stop(probe) if expected else torch.ones(probe.lengths[probe.subject.sides[-1]]).bool()
     has_target, has_both = kind != "encoder", kind == "encoder-decoder"
@@ -155,21 +155,20 @@ def _experiments(
     return {name: experiment for name, experiment, applies in table if applies}
 
 
-def _check(name: str, experiment: Experiment, probe: Probe) -> Check:
-    results: list[Any] = []
-    reason, required = None, probe.given or name not in ADVICE
+def _check(name: str, experiment: switches.Experiment, probe: Probe) -> Check:
+    findings: list[Finding] = []
+    reason, required, probe.subject.notes = None, probe.given or name not in ADVICE, []
     try:
         if name not in NO_COMPARISON:
             probe.require_repeatable()
         try:
-            results.extend(experiment(probe))  # it keeps those found before a stop
+            findings.extend(experiment(probe))  # it keeps those found before a stop
         except Imprecise:
-            results = ["it ran in float32, since the model's own rounding could hide a fault"]
-            results.extend(experiment(probe.under(SinglePrecision())))
-        if name not in NO_COMPARISON and not any(isinstance(each, Finding) for each in results):
-            probe.context_effect or probe.require_signal()
+            probe.subject.notes.append("it ran in float32, since the model's own rounding could hide a fault")
+            findings[:] = experiment(probe.under(SinglePrecision()))
+        if name not in NO_COMPARISON and not findings and probe.context_effect == 0:
+            probe.require_signal()
     except NotRun as stop:
         reason, required = str(stop), required and not isinstance(stop, Inapplicable)
-    findings = tuple(each for each in results if isinstance(each, Finding))
-    note = "; ".join(dict.fromkeys(each for each in results if isinstance(each, str)))
-    return Check(name, QUESTIONS[name], findings, reason, required, note)
+    named = tuple(replace(finding, check=name) for finding in findings)
+    return Check(name, QUESTIONS[name], named, reason, required, "; ".join(dict.fromkeys(probe.subject.notes)))

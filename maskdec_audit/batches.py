@@ -21,6 +21,7 @@ SIDES: dict[Kind, tuple[Side, ...]] = {
     "decoder": ("target",),
     "encoder-decoder": ("source", "target"),
 }
+ENDS: tuple[End, ...] = ("right", "left")
 IGNORED = -100  # the label of a position without a loss
 LENGTHS = re.compile(r"((input|src|source|seq|feature|frame|x|xs)_|i)?(lengths?|lens)")
 

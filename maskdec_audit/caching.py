@@ -13,7 +13,7 @@ from maskdec_audit import causes
 from maskdec_audit.batches import Batch, Outputs
 from maskdec_audit.errors import Inapplicable, NotRun
 from maskdec_audit.findings import Finding
-from maskdec_audit.probe import Probe
+from maskdec_audit.probe import PADDED, Probe
 from maskdec_audit.reach import first_mismatch
 
 Step = Callable[..., tuple[Any, Any]]  # from the new inputs and the cache so far, to their outputs and the next cache
@@ -31,10 +31,10 @@ def cache(step: Step | None, may_stop: Tensor, probe: Probe) -> Iterator[Finding
     batches = {"": probe.plain}
     if step is None and len(stops) == length - stops[0]:  # padding would move the ends of chunks
         padded = probe.padded(probe.batch(), side, 2, "left" if side == "target" else "right", pad_id=False)
-        batches[" in a padded batch"] = replace(padded, fixed={})
+        batches[PADDED] = replace(padded, fixed={})
     for when, batch in batches.items():
         if found := _against_full_pass(probe, batch, stops, step):
-            yield Finding(check="cache", summary=f"cached decoding differs from a full pass{when}", **found)
+            yield Finding(summary=f"cached decoding differs from a full pass{when}", **found)
             return
 
 
@@ -48,7 +48,7 @@ def cache_window(probe: Probe) -> Iterator[Finding]:
             if found := _against_full_pass(longer, longer.plain, list(range(prompt, length)), None):
                 summary = f"with a window of {window} tokens, cached decoding differs from a full pass"
                 found |= {"cause": causes.CACHE_WINDOW} if found["query"] >= window else {}
-                yield Finding(check="cache window", summary=summary, **found)
+                yield Finding(summary=summary, **found)
                 return
 
 

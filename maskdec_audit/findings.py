@@ -16,14 +16,14 @@ LEAK_CHECKS = ("future", "padding", "batch", "packing", "expect")
 class Finding:
     """One fault, at the pair of positions where it showed most. Positions count from 0, padding included."""
 
-    check: str
+    check: str = ""
     severity: Severity = "failed"
     summary: str
     attention: str  # "encoder", "decoder", "cross", "pooling", or "encoder or cross" where that cannot be told
-    query: int
-    key: int | None  # None where no single key is to blame
-    effect: float  # the largest change in any output value; 0 for what was read off a mask or the labels
-    cause: str  # empty where nothing that was measured points to one
+    query: int = 0
+    key: int | None = None  # None where no single key is to blame
+    effect: float = 0.0  # the largest change in any output value; 0 for what was read off a mask or the labels
+    cause: str = ""  # empty where nothing that was measured points to one
     row: int | None = None  # in the user's own batch
     layer: int | None = None  # the first in whose output the fault shows, counted from 0 within its stack
     module: str | None = None  # that layer's name in the model
@@ -107,18 +107,10 @@ class AuditReport:
             effect = finding.effect if math.isfinite(finding.effect) else None
             return vars(finding) | {"effect": effect, "grid": finding.grid and str(finding.grid)}
 
-        def outcome(check: Check) -> dict[str, Any]:
-            return {name: getattr(check, name) for name in ("status", "reason", "required", "note")}
-
-        return {
-            "format_version": 1,
-            "model": self.model,
-            "kind": self.kind,
-            "passed": self.passed,
-            "verdict": self.verdict,
-            "checks": {name: outcome(check) for name, check in self.checks.items()},
-            "findings": [plain(finding) for finding in self.findings],
-        }
+        outcome = ("status", "reason", "required", "note")
+        checks = {name: {each: getattr(check, each) for each in outcome} for name, check in self.checks.items()}
+        whole = {name: getattr(self, name) for name in ("model", "kind", "passed", "verdict")}
+        return {"format_version": 1, **whole, "checks": checks, "findings": list(map(plain, self.findings))}
 
     def __bool__(self) -> bool:
         return self.passed

@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+SDPA = "scaled_dot_product_attention"
 HALVES = (torch.float16, torch.bfloat16)
 MASKED = -5000.0  # a score below this was put there by a mask: the mildest fill in common use is -1e4
 
@@ -23,58 +24,59 @@ _multi_head_attention = FunctionType(
 )
 
 
+Call = tuple[tuple[Any, ...], dict[str, Any]]  # its positional and its named arguments
+
+
 class Instrument(TorchFunctionMode):
-    """Sees each torch call, by name, with its result, and may replace the result."""
+    """Sees each torch call by name, and may replace its arguments and its result."""
+
+    def prepare(self, name: str, /, *args: Any, **kwargs: Any) -> Call:
+        return args, kwargs
 
     def observe(self, name: str, result: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
         return result
 
     def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
         if func is functional.multi_head_attention_forward:  # look inside nn.MultiheadAttention
             with self:
-                return _multi_head_attention(*args, **kwargs)
+                return _multi_head_attention(*args, **kwargs or {})
+        name = getattr(func, "__name__", "")
+        args, kwargs = self.prepare(name, *args, **kwargs or {})
         result = func(*args, **kwargs)
         if not (isinstance(result, Tensor) and result.is_floating_point()) or result.is_nested:
             return result
-        return self.observe(getattr(func, "__name__", "").strip("_"), result, *args, **kwargs)
+        return self.observe(name.strip("_"), result, *args, **kwargs)
 
 
 class NoDropout(Instrument):
     """Switches every dropout off, whether a module, a function or an argument of fused attention."""
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if "dropout" in getattr(func, "__name__", "") and args:
-            return args[0]
-        if func is functional.scaled_dot_product_attention:
-            if len(args) > 4:
-                args = (*args[:4], 0.0, *args[5:])
-            else:
-                kwargs = kwargs | {"dropout_p": 0.0}
-        return super().__torch_function__(func, types, args, kwargs)
+    def prepare(self, name: str, /, *args: Any, **kwargs: Any) -> Call:
+        if name != SDPA and "dropout" not in name:
+            return args, kwargs
+        place, keyword = (4, "dropout_p") if name == SDPA else (1, "p")
+        return (
+            ((*args[:place], 0.0, *args[place + 1 :]), kwargs) if len(args) > place else (args, kwargs | {keyword: 0.0})
+        )
 
 
 class SinglePrecision(Instrument):
     """Runs a model of half precision in float32, one call at a time, so that its weights stay as they are."""
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
+    def prepare(self, name: str, /, *args: Any, **kwargs: Any) -> Call:
         def single(value: Any) -> Any:
-            if any(value is half for half in HALVES):
+            if isinstance(value, torch.dtype) and value in HALVES:
                 return torch.float32
             return value.float() if isinstance(value, Tensor) and value.dtype in HALVES else value
 
-        name = getattr(func, "__name__", "")
-        if name not in ("__get__", "size", "dim"):
-            first = args[:1] if name == "__setitem__" or re.fullmatch("[a-z_]*[a-z]_", name) else map(single, args[:1])
-            args, kwargs = (*first, *map(single, args[1:])), {key: single(each) for key, each in (kwargs or {}).items()}
-        return super().__torch_function__(func, types, args, kwargs)
+        kept = bool(re.fullmatch("__get__|size|dim|__setitem__|[a-z_]*[a-z]_", name))  # only read about, or written to
+        return (*args[:kept], *map(single, args[kept:])), {key: single(each) for key, each in kwargs.items()}
 
 
 class Jitter(Instrument):
     """Disturbs each product about as much as rounding does, to measure how far this model carries rounding errors."""
 
-    PRODUCTS = {"linear", "matmul", "addmm", "bmm", "baddbmm", "einsum", "softmax", "scaled_dot_product_attention"}
+    PRODUCTS = {"linear", "matmul", "addmm", "bmm", "baddbmm", "einsum", "softmax", SDPA}
 
     def __init__(self) -> None:
         super().__init__()
@@ -131,12 +133,9 @@ class Soften(Instrument):
         super().__init__()
         self.lengths, self.attentions = lengths, 0
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if func is functional.scaled_dot_product_attention and args:
-            args = (args[0] / 16, *args[1:])
-        name = getattr(func, "__name__", "")
-        self.attentions += "attention" in name and func is not functional.multi_head_attention_forward
-        return super().__torch_function__(func, types, args, kwargs)
+    def prepare(self, name: str, /, *args: Any, **kwargs: Any) -> Call:
+        self.attentions += "attention" in name
+        return ((args[0] / 16, *args[1:]) if name == SDPA and args else args), kwargs
 
     def observe(self, name: str, result: Tensor, /, *args: Any, **kwargs: Any) -> Tensor:
         if name != "softmax" or not (result.ndim > 3 or (result.ndim == 3 and result.shape[-1] in self.lengths)):
@@ -156,18 +155,16 @@ class Survey(Instrument):
         self.vocab_size: int | None = None
         self.convolves_input = False
 
-    def __torch_function__(self, func: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        name = getattr(func, "__name__", "").strip("_")
-        self.names.add(name)
-        for each in (*args, *(kwargs or {}).values()):
-            if isinstance(each, Tensor):
-                self.note_device(each.device)
+    def prepare(self, name: str, /, *args: Any, **kwargs: Any) -> Call:
+        self.names.add(name := name.strip("_"))
+        for each in (each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)):
+            self.note_device(each.device)
         if name in ("eq", "ne", "embedding", "conv1d") and len(args) > 1 and self._is_input(args[0]):
             if name == "embedding":
                 self.vocab_size = min(len(args[1]), self.vocab_size or len(args[1]))
             self.compared |= {args[1]} if type(args[1]) is int else set()
             self.convolves_input |= name == "conv1d" and args[0].shape == self.inputs[0].shape
-        return super().__torch_function__(func, types, args, kwargs)
+        return args, kwargs
 
     @property
     def convolves(self) -> bool:
@@ -205,7 +202,7 @@ class Watch(Instrument):
         tensors = [each for each in (*args, *kwargs.values()) if isinstance(each, Tensor)]
         if result.ndim < 3:
             return result
-        if name == "scaled_dot_product_attention":
+        if name == SDPA:
             self._fused(*args, **kwargs)
         elif name == "softmax":
             scores = tensors[0]
@@ -222,17 +219,10 @@ class Watch(Instrument):
         return result
 
     def _fused(
-        self,
-        query: Tensor,
-        key: Tensor,
-        value: Tensor,
-        attn_mask: Tensor | None = None,
-        dropout_p: float = 0.0,
-        is_causal: bool = False,
-        **_: Any,
+        self, query: Tensor, key: Tensor, value: Tensor, attn_mask: Any = None, *more: Any, **named: Any
     ) -> None:
         bias = torch.zeros(1, query.shape[-2], key.shape[-2])
-        if is_causal:
+        if named.get("is_causal") or any(more[1:2]):
             bias = torch.full_like(bias, -math.inf).triu(1)
         added = attn_mask is not None and attn_mask.is_floating_point() and _is_zero_one(attn_mask)
         if attn_mask is not None:

@@ -111,14 +111,5 @@ def _moved_left(values: Tensor) -> Tensor:
 
 def _finding(attention: str, cells: Tensor, summary: str, cause: str, severity: Severity = "failed") -> Finding:
     row, position = cells.nonzero()[0].tolist()
-    return Finding(
-        check="labels",
-        severity=severity,
-        summary=f"{summary} ({int(cells.sum())} of {cells.numel()} positions)",
-        attention=attention,
-        row=row,
-        query=position,
-        key=None,
-        effect=0.0,
-        cause=cause,
-    )
+    summary = f"{summary} ({int(cells.sum())} of {cells.numel()} positions)"
+    return Finding(severity=severity, summary=summary, attention=attention, row=row, query=position, cause=cause)

@@ -39,14 +39,14 @@ Hook = Callable[[Layer, Tensor], Tensor | None]  # sees states, and may give oth
 
 
 @contextlib.contextmanager
-def hooked(layers: Collection[Layer], enter: Hook | None, leave: Hook, every_turn: bool = False) -> Iterator[None]:
+def hooked(layers: Collection[Layer], enter: Hook, leave: Hook, every_turn: bool = False) -> Iterator[None]:
     """For one forward pass."""
     known, turns = {(layer.module, layer.turn): layer for layer in layers}, Counter[nn.Module]()
 
-    def swap(hook: Hook | None, module: nn.Module, values: list[Any], same: Callable[..., bool]) -> list[Any]:
+    def swap(hook: Hook, module: nn.Module, values: list[Any], same: Callable[..., bool]) -> list[Any]:
         states = next((each for each in values if _is_states(each)), None)
         layer = replace(known[module, 0], turn=turns[module]) if every_turn else known.get((module, turns[module]))
-        new = hook(layer, states) if hook and layer and states is not None else None
+        new = hook(layer, states) if layer and states is not None else None
         return [new if new is not None and _is_states(each) and same(each, states) else each for each in values]
 
     def before(module: nn.Module, args: Any, kwargs: Any) -> Any:
@@ -129,7 +129,7 @@ def _trace(probe: Probe, batch: Batch, candidates: list[Layer], run: Callable[..
             traced[layer] = states, output, {"attentions": attentions, "scales": (scale, output_scale)}
 
     with hooked(candidates, enter, leave, every_turn=True):
-        run(soften) if candidates else None
+        run(soften)
     return traced
 
 
@@ -152,13 +152,13 @@ def tapped(probe: Probe, layer: Layer) -> Iterator[None]:
 
     def keep(_module: nn.Module, _inputs: Any, output: Any) -> None:
         states = next(filter(_is_states, output if isinstance(output, tuple | list) else [output]))
-        probe.tapped.setdefault(layer.side, layer.view(states).clone())
+        probe.subject.tapped.setdefault(layer.side, layer.view(states).clone())
 
     try:
         with layer.module.register_forward_hook(keep):
             yield
     finally:
-        probe.tapped.clear()
+        probe.subject.tapped.clear()
 
 
 def first_layer(probe: Probe, output: str, measure: Callable[[], float], same_shape: bool = True) -> dict[str, Any]:

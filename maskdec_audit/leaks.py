@@ -11,16 +11,15 @@ import torch
 from torch import Tensor
 
 from maskdec_audit import causes
-from maskdec_audit.batches import Batch, End, Outputs, Side
+from maskdec_audit.batches import ENDS, Batch, Outputs, Side
 from maskdec_audit.errors import Inapplicable, NotRun
 from maskdec_audit.findings import Finding
 from maskdec_audit.labels import predicting
 from maskdec_audit.masks import show_leak, spread
-from maskdec_audit.probe import ROWS, Change, Probe
+from maskdec_audit.probe import ROWS, Probe
 from maskdec_audit.reach import Breach, Reach, first_mismatch
 from maskdec_audit.soundness import is_hidden
 
-ENDS: tuple[End, ...] = ("right", "left")
 MOST_CUTS = 16  # a longer sequence is cut at this many positions, evenly spread
 
 
@@ -42,32 +41,21 @@ def explained(
 def future(probe: Probe) -> Iterator[Finding]:
     if "target" not in probe.plain_outputs:
         raise NotRun("the model gives no output for each position, and its layers are out of sight")
-    for when, batch in probe.variants().items():
-        try:
-            reach = Reach(probe, batch)
-            breach = _later_token(reach)
-        except NotRun:
-            if not when:  # a model may demand its mask, and trouble with padding is another check's to report
-                raise
-            continue
-        if breach:
-            real = batch.real["target"][breach.row]
-            later = (predicting(probe.subject, batch)[breach.row, :, None] & real).triu(1)
-            found = explained(reach, breach, {"target": later}, partial(causes.of_future, _joined_by_or(probe)))
-            yield Finding(check="future", summary=f"a later token changes an earlier output{when}", **found)
-            return
+    for when, found in itertools.islice(probe.in_variants(partial(_later_token, probe)), 1):
+        yield Finding(summary=f"a later token changes an earlier output{when}", **found)
 
 
-def _later_token(reach: Reach) -> Breach | None:
+def _later_token(probe: Probe, batch: Batch) -> dict[str, Any] | None:
     """Only outputs with a loss count, so a prompt without labels may see all of itself, as in a prefix LM."""
-    real, queries = reach.batch.real["target"], predicting(reach.probe.subject, reach.batch)
+    reach, real, queries = Reach(probe, batch), batch.real["target"], predicting(probe.subject, batch)
     positions = torch.arange(real.shape[1])
     cuts = positions[1:][(queries[:, :-1] & real[:, 1:]).any(0)]  # with a query on its left and a token on its right
     if not len(cuts):
         raise Inapplicable("no position with a label has a later token")
     for cut in spread(cuts, MOST_CUTS):
         if breach := reach.breach("target", real & (positions >= cut), {"target": queries & (positions < cut)}):
-            return breach
+            later = (queries[breach.row, :, None] & real[breach.row]).triu(1)
+            return explained(reach, breach, {"target": later}, partial(causes.of_future, _joined_by_or(probe)))
     return None
 
 
@@ -105,7 +93,7 @@ def padding(probe: Probe) -> Iterator[Finding]:
             # A head that pools the first position wants padding on the right, as `padding side` will say.
             if found := padding_leak(probe, batch, side, pooled=end == "right"):
                 where = "in" if probe.given else f"on the {end} of"
-                yield Finding(check="padding", summary=f"padding {where} the {side} changes a real output", **found)
+                yield Finding(summary=f"padding {where} the {side} changes a real output", **found)
                 break
 
 
@@ -124,12 +112,12 @@ def empty_source(probe: Probe) -> Iterator[Finding]:
     if "source" not in paddable_sides(probe):
         raise Inapplicable("the model takes no mask for its source")
     batch = probe.padded(probe.batch(), "source", probe.lengths["source"], "right", pad_id=False)
-    finding = partial(Finding, check="empty source", severity="warning")
     if probe.run(batch)["target"].isnan().any() and not probe.plain_outputs["target"].isnan().any():
-        summary = "a source of nothing but padding gives NaN"
-        yield finding(summary=summary, attention="cross", query=0, key=None, effect=torch.nan, cause=causes.EMPTY_ROW)
+        found: Any = {"attention": "cross", "effect": torch.nan, "cause": causes.EMPTY_ROW}
+        yield Finding(severity="warning", summary="a source of nothing but padding gives NaN", **found)
     elif found := padding_leak(probe, batch, "source", pooled=False):
-        yield finding(summary="in a source of nothing but padding, the padding is read", **found | {"grid": None})
+        summary = "in a source of nothing but padding, the padding is read"
+        yield Finding(severity="warning", summary=summary, **found | {"grid": None})
 
 
 def rows(probe: Probe) -> Iterator[Finding]:
@@ -159,7 +147,7 @@ def rows(probe: Probe) -> Iterator[Finding]:
         backwards = replace(probe.plain, inputs={side: ids.flip(0) for side, ids in probe.plain.inputs.items()})
         by_number = probe.drift({name: each.flip(0) for name, each in probe.run(backwards).items()}) > probe.tolerance
         summary = "a row gives other outputs in a batch than alone"
-        yield Finding(check="batch", summary=summary, cause=causes.ROW_NUMBER if by_number else "", **found)
+        yield Finding(summary=summary, cause=causes.ROW_NUMBER if by_number else "", **found)
 
 
 def other_rows(probe: Probe, size: int = ROWS) -> Iterator[Finding]:
@@ -174,22 +162,16 @@ def other_rows(probe: Probe, size: int = ROWS) -> Iterator[Finding]:
     groups = numbers if probe.given or size == ROWS else numbers.clamp(max=1)
     if breach := reach.crossing({name: groups.expand_as(real) for name, real in batch.real_outputs.items()}):
         summary = f"in a batch of {batch.size}, row {breach.row} changes with the tokens of other rows"
-        yield Finding(check="batch", summary=summary, cause=causes.MIXED_ROWS, **reach.locate(breach))
+        yield Finding(summary=summary, cause=causes.MIXED_ROWS, **reach.locate(breach))
 
-    for row in () if probe.given else (0, size - 1) if size == ROWS else (0,):
-        for side, end in itertools.product(filter(probe.can_pad, probe.lengths), ENDS):
-            length, others = probe.lengths[side], numbers[:, 0] != row
-            padded = probe.padded(batch, side, length // 2, end, others)
-            changes = [Change.between(reach.before[name], each) for name, each in probe.run(padded).items()]
-            if any(change.relative[row].max() > probe.tolerance for change in changes):
-                kept = {name: real & ~others[:, None] for name, real in batch.real_outputs.items()}
-                for count in range(1, length):  # the least padding that does it tells the key
-                    padded = probe.padded(batch, side, count, end, others)
-                    if found := first_mismatch(probe, lambda: (probe.run(batch), probe.run(padded)), kept, side):  # noqa: B023
-                        found["key"] = count - 1 if end == "left" else length - count
-                        summary = f"in a batch of {size}, row {row} changes with the padding of other rows"
-                        yield Finding(check="batch", summary=summary, cause=_of_row(probe, batch, padded, row), **found)
-                        return
+    kept_rows = () if probe.given else (0, size - 1) if size == ROWS else (0,)
+    for row, side, end in itertools.product(kept_rows, filter(probe.can_pad, probe.lengths), ENDS):
+        padded = probe.padded(batch, side, probe.lengths[side] // 2, end, numbers[:, 0] != row)
+        kept = {name: real & (numbers == row) for name, real in batch.real_outputs.items()}
+        if found := first_mismatch(probe, lambda other=padded: (probe.run(batch), probe.run(other)), kept, side):
+            summary = f"in a batch of {size}, row {row} changes with the padding of other rows"
+            yield Finding(summary=summary, cause=_of_row(probe, batch, padded, row), **found)
+            return
 
 
 def _of_row(probe: Probe, batch: Batch, padded: Batch, row: int) -> str:

@@ -36,7 +36,7 @@ def packed_batch(probe: Probe) -> Iterator[Finding]:
         if unsent := [name for name in batch.arguments or () if not probe.subject.takes(name) and "labels" not in name]:
             notes.append(f"The model has no parameter for {' or '.join(unsent)}, so it ran without")
         summary = f"document {int(queries[breach.query])} sees document {int(keys[found['key']])}"
-        yield Finding(check="packing", summary=summary, **found | {"cause": ". ".join(filter(None, notes))})
+        yield Finding(summary=summary, **found | {"cause": ". ".join(filter(None, notes))})
 
 
 def ways_to_pack(probe: Probe) -> Iterator[Finding]:
@@ -60,13 +60,8 @@ def ways_to_pack(probe: Probe) -> Iterator[Finding]:
         raise Inapplicable("the model does not run with position_ids that restart")
     if leaking:
         reach, breach = next(iter(leaking.values()))
-        yield Finding(
-            check="packing",
-            severity="warning",
-            summary=f"packed documents see each other with {'; with '.join(leaking)}",
-            cause=causes.safe_packing(safe),
-            **reach.locate(breach),
-        )
+        summary = f"packed documents see each other with {'; with '.join(leaking)}"
+        yield Finding(severity="warning", summary=summary, cause=causes.safe_packing(safe), **reach.locate(breach))
 
 
 def _ways(probe: Probe, second: Tensor) -> dict[str, dict[str, Any]]:

@@ -26,7 +26,7 @@ def padding_amount(probe: Probe) -> Iterator[Finding]:
             rows = on_the_right & (real.sum(1) == shortest)
             if found := _against_picked(probe, batch, side, rows, shortest, "right"):
                 summary = f"padding on the right of the {side} gives other outputs than no padding"
-                yield Finding(check="padding amount", summary=summary, **found)
+                yield Finding(summary=summary, **found)
         elif len(paddable_sides(probe)) == 1:
             raise Inapplicable("no row is padded on the right")
 
@@ -41,7 +41,7 @@ def padding_side(probe: Probe) -> Iterator[Finding]:
     # The user's longer rows must stay whole, so their padding moves to the right.
     if found := _against_picked(probe, batch, side, rows, int(batch.real[side].sum(1).max()), "left"):
         summary = f"padding on the left gives other outputs than {'on the right' if probe.given else 'no padding'}"
-        yield Finding(check="padding side", severity="failed" if probe.given else "warning", summary=summary, **found)
+        yield Finding(severity="failed" if probe.given else "warning", summary=summary, **found)
 
 
 def _is_packed_left(real: Tensor) -> Tensor:

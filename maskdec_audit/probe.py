@@ -18,6 +18,7 @@ from maskdec_audit.instruments import Attention, Instrument, Jitter, Nudge, Surv
 from maskdec_audit.subject import Subject
 
 ROWS = 3
+PADDED = " in a padded batch"
 SHORT_WINDOW = 64  # masks are measured past a window of up to this many tokens, unasked
 MANY_TOKENS, FEW_FEATURES = 256, 1024  # of a batch with more tokens, only about this many features are compared
 MOST_WATCHED_PAIRS = 2**22  # of queries and keys: each attention call keeps a few grids of that size
@@ -52,7 +53,6 @@ class Probe:
     def __init__(self, subject: Subject, survey: Survey) -> None:
         self.subject, self.survey = subject, survey
         self.always: tuple[Instrument, ...] = ()
-        self.tapped: Outputs = {}  # a layer's output in the last call, to be read in place of the model's
         self.layers: dict[Any, Any] = {}  # as found so far, by the shapes of the batch
         self.generator = torch.Generator().manual_seed(0)
         # Ids that may be padding, in a model that is not told about it. Many models take id 0 for that.
@@ -79,7 +79,7 @@ class Probe:
     def under(self, instrument: Instrument) -> "Probe":
         """A fresh probe on the same batch, with an instrument in every run. The model's mode may have changed."""
         probe = Probe(self.subject, self.survey)
-        probe.always, probe.tapped = (*self.always, instrument), self.tapped
+        probe.always = (*self.always, instrument)
         return probe.start(self.plain)
 
     def at_lengths(self, lengths: dict[Side, int]) -> "Probe":
@@ -101,17 +101,20 @@ class Probe:
             real={side: torch.ones(shape, dtype=torch.bool) for side, shape in shapes.items()},
         )
 
-    def variants(self, end: End = "right") -> dict[str, Batch]:
-        """Libraries take another path when there is padding to hide, and yet another when they get no mask."""
+    def in_variants(self, attempt: Callable[[Batch], Any], end: End = "right") -> Iterator[tuple[str, Any]]:
+        """What `attempt` finds, and when. Libraries take one path with padding, one without, and one with no mask."""
         batches = {"": self.plain}
-        if not self.given and any(map(self.can_pad, self.lengths)):
-            padded = self.batch()
-            for side in filter(self.can_pad, self.lengths):
-                padded = self.padded(padded, side, 1, end if len(self.lengths) == 1 else "right")
-            batches[" in a padded batch"] = padded
+        for side in () if self.given else filter(self.can_pad, self.lengths):
+            batches[PADDED] = self.padded(batches.get(PADDED) or self.batch(), side, 1, end)
         if not self.given and self.subject.config:
             batches[" when no attention_mask is passed"] = replace(self.batch(), send_masks=False)
-        return batches
+        for when, batch in batches.items():
+            try:
+                if found := attempt(batch):
+                    yield when, found
+            except NotRun as stop:  # a model may demand its mask, and trouble with padding is for its check to report
+                if not when or isinstance(stop, Imprecise):
+                    raise
 
     def _random(self, below: int, shape: tuple[int, ...]) -> Tensor:
         return torch.randint(below, shape, generator=self.generator)
@@ -158,7 +161,7 @@ class Probe:
                 stack.enter_context(torch.compiler.set_stance("force_eager"))
             for each in instruments:
                 stack.enter_context(each)
-            self.tapped.clear()
+            self.subject.tapped.clear()
             return (call or self.subject.call)(batch)
 
     def run(self, batch: Batch, *instruments: Instrument, seed: int = 0) -> Outputs:
@@ -168,8 +171,7 @@ class Probe:
 
     def read(self, result: Any, batch: Batch) -> Outputs:
         with _explained(batch):
-            outputs = self.subject.read(result, batch)
-            return {name: self.features(each) for name, each in (self.tapped | outputs | self.tapped).items()}
+            return {name: self.features(each) for name, each in self.subject.read(result, batch).items()}
 
     def features(self, values: Tensor) -> Tensor:
         values = values.detach().flatten(2)

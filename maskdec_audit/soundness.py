@@ -5,13 +5,14 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain
+from itertools import chain, islice, product
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from maskdec_audit import causes
-from maskdec_audit.batches import Batch, Side
+from maskdec_audit.batches import ENDS, Batch, Side
 from maskdec_audit.errors import Inapplicable, NotRun
 from maskdec_audit.findings import Finding
 from maskdec_audit.layers import first_layer
@@ -23,11 +24,11 @@ PAST_A_WINDOW = 300  # a mask that still shows every earlier key at this length 
 
 
 def finite(probe: Probe) -> Iterator[Finding]:
-    batches = {"": probe.plain}
-    for side in () if probe.given else filter(probe.can_pad, probe.lengths):
-        for end in ("right", "left") if side == probe.subject.sides[0] else ("right",):
-            padded = probe.padded(probe.plain, side, probe.lengths[side] - 1, end)  # type: ignore[arg-type]
-            batches[f" with padding on the {end} of the {side}"] = padded
+    batches, first = {"": probe.plain}, probe.subject.sides[0]
+    for side, end in product(() if probe.given else filter(probe.can_pad, probe.lengths), ENDS):
+        if side == first or end == "right":
+            nearly_empty = probe.padded(probe.plain, side, probe.lengths[side] - 1, end)
+            batches[f" with padding on the {end} of the {side}"] = nearly_empty
     for when, batch in batches.items():
         for name, output in probe.run(batch).items():
             banned = probe.plain_outputs[name].isneginf().all(1).all(0)  # some models rule a token out for good
@@ -35,16 +36,10 @@ def finite(probe: Probe) -> Iterator[Finding]:
                 row, query = bad.nonzero()[0].tolist()
                 calls = probe.watch(batch, row=row)
                 empty = [rows for call in calls if (rows := ~(call.allowed | call.filled).any(-1)).any()]
-                yield Finding(
-                    check="finite",
-                    summary=f"outputs are NaN or infinite{when}",
-                    attention=attention_name(probe, name, name),
-                    query=int(empty[0].nonzero()[0]) if empty and len(empty[0]) == bad.shape[1] else query,
-                    key=None,
-                    effect=math.nan,
-                    cause=causes.EMPTY_ROW if empty else "",
-                    **first_layer(probe, name, partial(_is_not_finite, probe, batch, name), same_shape=False),
-                )
+                place = first_layer(probe, name, partial(_is_not_finite, probe, batch, name), same_shape=False)
+                place["query"] = int(empty[0].nonzero()[0]) if empty and len(empty[0]) == bad.shape[1] else query
+                place |= {"attention": attention_name(probe, name, name), "cause": causes.EMPTY_ROW if empty else ""}
+                yield Finding(summary=f"outputs are NaN or infinite{when}", effect=math.nan, **place)
                 return
 
 
@@ -58,10 +53,7 @@ def source(probe: Probe) -> Iterator[Finding]:
         readers = {name: real for name, real in batch.real_outputs.items() if name != "source"}
         if Reach(probe, probe.keeping_ids(batch)).breach("source", batch.real["source"], readers):
             return
-    summary = "no output depends on the source"
-    yield Finding(
-        check="source", summary=summary, attention="cross", query=0, key=None, effect=0.0, cause=causes.NO_SOURCE
-    )
+    yield Finding(summary="no output depends on the source", attention="cross", cause=causes.NO_SOURCE)
 
 
 def hidden_tokens(probe: Probe) -> Iterator[Finding]:
@@ -77,7 +69,6 @@ def hidden_tokens(probe: Probe) -> Iterator[Finding]:
             only_pads, usual = token == pad and token not in real_roles, _influence(probe, side, int(probe.tokens[-1]))
             verdict = "marked as real; that is harmless only if this id never stands for text" if only_pads else "real"
             yield Finding(
-                check="hidden tokens",
                 severity="warning" if only_pads else "failed",
                 summary=f"no position sees token id {token} in the {side}, though it is {verdict}",
                 attention=attention_name(probe, side, side),
@@ -105,15 +96,17 @@ def _influence(probe: Probe, side: Side, token: int) -> Tensor:
 
 def hidden_keys(probe: Probe) -> Iterator[Finding]:
     if probe.subject.kind == "encoder-decoder":
-        yield from _causal_cross_attention(probe)
+        for _, found in islice(probe.in_variants(partial(_causal_cross_attention, probe)), 1):
+            summary = "the first target position does not see the later source positions"
+            yield Finding(summary=summary, cause=causes.CAUSAL_CROSS, **found)
     if not probe.sides_differ:
         raise Inapplicable("the model runs only on a source and a target of one length, so their masks look alike")
     # Behaviour cannot show this one: the residual stream carries a token past a mask that hides it.
     if not (calls := probe.watch(probe.plain, "target", "target")):
         raise Inapplicable("no softmax over a grid of queries and keys was seen")
     if any(_hides_only_itself(probe, call.allowed) for call in calls):
-        place = {"attention": "decoder", "query": 1, "key": 1, "effect": 0.0, "cause": causes.ONE_TOO_SHORT}
-        yield Finding(check="hidden keys", summary="no query may attend to its own position", **place)  # type: ignore[arg-type]
+        summary = "no query may attend to its own position"
+        yield Finding(summary=summary, attention="decoder", query=1, key=1, cause=causes.ONE_TOO_SHORT)
 
 
 def _hides_only_itself(probe: Probe, allowed: Tensor) -> bool:
@@ -125,23 +118,20 @@ def _hides_only_itself(probe: Probe, allowed: Tensor) -> bool:
     return bool(allowed[past].all() and not allowed.triu()[1:].any())
 
 
-def _causal_cross_attention(probe: Probe) -> Iterator[Finding]:
-    for batch in [each.rows(slice(1)) for each in probe.variants().values() if each.send_masks]:
-        if all(allowed[0].all() for allowed, _ in _cross_masks(probe, batch, torch.tensor([2]))):
-            continue  # one pass settles the usual case
-        keys = batch.real["source"][0].nonzero()[:, 0]
-        for number, (allowed, mask) in enumerate(_cross_masks(probe, batch, keys)):
-            diagonal = int(allowed[0].sum()) - 1
-            if diagonal in (0, 1) and torch.equal(allowed, torch.ones_like(allowed).tril(diagonal)):
-                with contextlib.suppress(NotRun):  # a wide window looks causal, but a long source shows its end
-                    longer = probe.at_lengths({"source": PAST_A_WINDOW + 1, "target": PAST_A_WINDOW})
-                    if not all(each[-1, 0] for each, _ in _cross_masks(longer, longer.plain, keys[:1])[number:][:1]):
-                        return
-                place = mask.place(probe, ~allowed[None]) | {"effect": float(mask.change.size.max())} if mask else {}
-                place = {"attention": "cross", "query": 0, "key": diagonal + 1, "effect": 0.0} | place
-                summary = "the first target position does not see the later source positions"
-                yield Finding(check="hidden keys", summary=summary, cause=causes.CAUSAL_CROSS, **place)
-                return
+def _causal_cross_attention(probe: Probe, batch: Batch) -> dict[str, Any] | None:
+    batch, keys = batch.rows(slice(1)), batch.real["source"][0].nonzero()[:, 0]
+    if all(allowed[0].all() for allowed, _ in _cross_masks(probe, batch, keys[2:3])):
+        return None  # one pass settles the usual case
+    for number, (allowed, mask) in enumerate(_cross_masks(probe, batch, keys)):
+        diagonal = int(allowed[0].sum()) - 1
+        if diagonal in (0, 1) and torch.equal(allowed, torch.ones_like(allowed).tril(diagonal)):
+            with contextlib.suppress(NotRun, IndexError):  # a wide window looks causal, but a long source shows its end
+                longer = probe.at_lengths({"source": PAST_A_WINDOW + 1, "target": PAST_A_WINDOW})
+                if not _cross_masks(longer, longer.plain, keys[:1])[number][0][-1, 0]:
+                    return None
+            place = mask.place(probe, ~allowed[None]) | {"effect": float(mask.change.size.max())} if mask else None
+            return place or {"attention": "cross", "key": diagonal + 1}
+    return None
 
 
 def _cross_masks(probe: Probe, batch: Batch, keys: Tensor) -> list[tuple[Tensor, LayerMask | None]]:

@@ -1,13 +1,13 @@
 """From a model, and perhaps a batch, to a probe that runs."""
 
 import contextlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import torch
 
-from maskdec_audit.batches import Batch, Kind
+from maskdec_audit.batches import Batch
 from maskdec_audit.collated import fields_of, landmarks, read_collated
 from maskdec_audit.errors import AuditError, NotRun
 from maskdec_audit.instruments import NoDropout
@@ -23,17 +23,10 @@ CALLING_CONVENTION = (
 
 
 @contextlib.contextmanager
-def probing(
-    model: Callable[..., Any],
-    batch: Any = None,
-    documents: Any = None,
-    kind: Kind | None = None,
-    vocab_size: int | None = None,
-    pad_token_id: int | None = None,
-    length: int = 8,
-) -> Iterator[Probe]:
+def probing(model: Any, batch: Any = None, documents: Any = None, length: int = 8, **told: Any) -> Iterator[Probe]:
+    """`told` holds what the user says of the model, for `Subject`."""
     fields = {} if batch is None else fields_of(batch)
-    with Subject(model, kind, vocab_size, pad_token_id, fields) as subject:
+    with Subject(model, fields, **told) as subject:
         probe = _on_random_ids(subject, length) if batch is None else _on_batch(subject, fields, documents)
         last = subject.sides[-1]
         with contextlib.suppress(NotRun):

@@ -25,12 +25,7 @@ class Subject(contextlib.ExitStack):
     """The model under audit, in evaluation mode. On exit its modes and all random states are as they were."""
 
     def __init__(
-        self,
-        model: Callable[..., Any],
-        kind: Kind | None,
-        vocab_size: int | None,
-        pad_token_id: int | None,
-        fields: Mapping[str, Any],
+        self, model: Any, fields: Mapping[str, Any], kind: Any = None, vocab_size: Any = None, pad_token_id: Any = None
     ) -> None:
         super().__init__()
         if not callable(model):
@@ -55,6 +50,8 @@ class Subject(contextlib.ExitStack):
         self.mask_names = {side: name for side, name in zip(self.sides, MASK_NAMES, strict=False) if self.takes(name)}
         self.features_first = False  # the model takes its floats as [batch, features, time]
         self.pooled_width: int | None = None  # set where a pooled output is as wide as the input is long
+        self.tapped: Outputs = {}  # a layer's output in the last call, to be read in place of the model's
+        self.notes: list[str] = []  # on what the running check could judge
         self.random_states: dict[Any, Callable[[], Any]] = {}  # each puts a generator beside the CPU's back
         weights = (each for root in self.roots for each in root.parameters())
         tensors = (*weights, *(each for each in fields.values() if isinstance(each, Tensor)))
@@ -156,7 +153,7 @@ class Subject(contextlib.ExitStack):
 
     def read(self, result: Any, batch: Batch) -> Outputs:
         """The output at each position of each side, where the model returns it, and a pooled one such as a score."""
-        outputs: Outputs = {}
+        outputs = dict(self.tapped)
         for name, side, value in self.returned(result, batch):
             length, width = batch.real[side].shape[1], value.shape[1] if value.ndim > 1 else 1
             if value.ndim > 2 and width >= length:  # prompts that a model adds itself come first
@@ -165,7 +162,12 @@ class Subject(contextlib.ExitStack):
                 continue
             elif value.ndim == 2 and width == length != self.pooled_width and not (self.config and name == "logits"):
                 outputs.setdefault(side, value[..., None])
-            elif side not in outputs or value.numel() == batch.size or (value.ndim == 2 and not name.isdigit()):
+            elif (
+                side not in outputs
+                or side in self.tapped
+                or value.numel() == batch.size
+                or (value.ndim == 2 and not name.isdigit())
+            ):
                 outputs.setdefault("pooled", value.reshape(batch.size, 1, -1))
         if not {self.sides[-1], "pooled"} & set(outputs):
             shape = [*batch.real[self.sides[-1]].shape, "features"]

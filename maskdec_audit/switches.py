@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import torch
@@ -20,7 +21,7 @@ from maskdec_audit.masks import MOST_SHOWN, measure, spread
 from maskdec_audit.probe import Probe
 from maskdec_audit.reach import first_mismatch
 
-Experiment = Callable[[Probe], Iterator[Any]]
+Experiment = Callable[[Probe], Iterator[Finding]]
 LARGEST_STATISTIC = 2**20  # a larger buffer holds weights or a table, which training mode does not write to
 
 
@@ -47,8 +48,8 @@ def _leak_in_training(probe: Probe, experiments: Sequence[Experiment], modules: 
         trained.require_repeatable()
         for experiment in experiments:
             with contextlib.suppress(Inapplicable):
-                for finding in (result for result in experiment(trained) if isinstance(result, Finding)):
-                    return replace(finding, check="training", summary=f"in training mode, {finding.summary}")
+                for finding in experiment(trained):
+                    return replace(finding, summary=f"in training mode, {finding.summary}")
     return None
 
 
@@ -75,7 +76,7 @@ def _other_mask(probe: Probe, modules: set[nn.Module]) -> Finding | None:
                     modes = "training mode than in evaluation mode"
                     summary = f"a query sees {'more' if one is mask else 'fewer'} keys in {modes}"
                     place = mask.place(probe, only) | {"severity": severity}
-                    return Finding(check="training", summary=summary, cause="", **place)
+                    return Finding(summary=summary, **place)
     return None
 
 
@@ -115,18 +116,14 @@ def backends(probe: Probe) -> Iterator[Finding]:
         with _backend(models, "sdpa"):
             return eager, probe.run_finite(batch)
 
-    for when, batch in probe.variants("left" if probe.subject.kind == "decoder" else "right").items():
-        try:
-            found = first_mismatch(probe, partial(both, batch), batch.real_outputs)
-        except NotRun:
-            if batch.send_masks:  # a model may demand its mask
-                raise
-            continue
-        if found:
-            summary = f"eager attention and SDPA give different outputs{when}"
-            cause = _cause_of_disagreement(probe, models)
-            yield Finding(check="backends", severity="warning", summary=summary, cause=cause, **found)
-            return
+    def disagreement(batch: Batch) -> dict[str, Any] | None:
+        return first_mismatch(probe, partial(both, batch), batch.real_outputs)
+
+    for when, found in islice(
+        probe.in_variants(disagreement, "left" if probe.subject.kind == "decoder" else "right"), 1
+    ):
+        summary = f"eager attention and SDPA give different outputs{when}"
+        yield Finding(severity="warning", summary=summary, cause=_cause_of_disagreement(probe, models), **found)
 
 
 def _cause_of_disagreement(probe: Probe, models: list[Any]) -> str:

@@ -192,6 +192,13 @@ def test_a_window_longer_than_the_batch_is_not_taken_on_trust():
     assert "raise the length" in report.checks["expect"].reason
 
 
+def test_an_attention_that_starts_at_zero_is_not_taken_for_a_narrow_mask():
+    model = Stack(causal)
+    model.layers[1].attention.out_proj.weight.data.zero_()
+    check = one_check("expect", model, expect=causal)
+    assert (check.status, check.reason[:38]) == ("not run", "the attention of layer 1 has no effect")
+
+
 def test_a_key_that_a_trained_head_all_but_ignores_is_still_seen():
     model = build("LlamaForCausalLM", LLAMA | {"num_attention_heads": 1, "num_key_value_heads": 1}, "eager")
     for layer in model.model.layers:
