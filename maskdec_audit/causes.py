@@ -90,7 +90,7 @@ SHIFTED_TWICE = "most transformers decoders shift the labels themselves, and wou
 @dataclass(frozen=True)
 class Evidence:
     calls: list[tuple[Attention, Tensor]]  # each attention call in the leak's row, with the pairs that it must hide
-    measured: Tensor | None  # the first measured mask that shows the leak
+    measured: Tensor | None  # the first measured mask that shows the leak, unless something but attention may have made it
     convolves: bool
     pooled: bool  # the leak shows in a pooled output alone
 

@@ -33,7 +33,8 @@ def explained(
         for side, pairs in forbidden.items() if probe.sides_differ else ():
             calls += [(call, pairs) for call in probe.watch(batch, side, breach.key_side, row=breach.row)]
     grid = show_leak(probe, batch, breach.key_side, place["key"], breach.row, forbidden)
-    square = grid.panels[0].allowed if grid and grid.panels[0].queries == grid.panels[0].keys else None
+    by_mask = grid and not (probe.survey.convolves or probe.survey.names & {"lstm", "gru", "rnn_tanh", "rnn_relu"})
+    square = grid.panels[0].allowed if by_mask and grid.panels[0].queries == grid.panels[0].keys else None
     evidence = causes.Evidence(calls, square, probe.survey.convolves, breach.output == "pooled")
     return place | {"grid": grid, "cause": cause(evidence)}
 

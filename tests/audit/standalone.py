@@ -21,10 +21,10 @@ def with_torch_alone():
         assert audit_model(model, kind="decoder", step=model.step).passed != model.forgets
     assert not [name for name in sys.modules if name.split(".")[0] in ("maskdec", "modeling_maskdec")]
 
-    from modeling_maskdec.patterns import Chunked, Prefix
+    from modeling_maskdec.patterns import Causal, Prefix
 
-    assert audit_model(Stack(block_causal(4)), expect=Chunked(4, before=9)).passed
-    assert not audit_model(Stack(block_causal(4)), expect=Prefix(4)).passed
+    assert audit_model(Stack(causal), expect=Causal()).passed
+    assert audit_model(Stack(causal), expect=Prefix(4)).verdict == "failed"
 
 
 def beside_transformers(version):

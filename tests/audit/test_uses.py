@@ -237,3 +237,11 @@ def test_a_front_end_that_takes_features_first_and_halves_the_frames(lookahead):
     report = audit_model(Speech(), batch=torch.randn(2, 5, 20), kind="decoder")
     assert [(each.query, each.key) for each in report.findings] == [(0, 1)] * lookahead
     assert report.passed != lookahead
+
+
+@pytest.mark.parametrize("bidirectional", [False, True])
+def test_a_recurrent_layer_that_looks_ahead_is_not_blamed_on_a_mask(bidirectional):
+    torch.manual_seed(0)
+    lstm = nn.LSTM(WIDTH, 4, batch_first=True, bidirectional=bidirectional)
+    check = one_check("future", lambda series: lstm(series)[0], batch=frames(9), kind="decoder")
+    assert (check.reason, [finding.cause for finding in check.findings]) == (None, [""] * bidirectional)
