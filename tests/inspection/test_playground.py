@@ -1,16 +1,14 @@
 """The playground, served from loopback to a real browser, against the same model in Python."""
 
+import _thread
 import contextlib
 import functools
 import json
-import os
 import shutil
-import signal
-import subprocess
-import sys
 import threading
 import urllib.request
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
@@ -21,6 +19,7 @@ from support import BOS, EOS, PAD, STORED, tiny_model
 
 from maskdec import MaskDecTokenizer
 from maskdec.inspection import playground, trace_model
+from maskdec.inspection.playground.graphs import trace_graphs
 from maskdec.loading import load_model
 from maskdec_cli import main
 from modeling_maskdec.words import decode_output
@@ -63,6 +62,12 @@ def model_of(name):
     return model, tokenizer
 
 
+@functools.cache
+def traced(name):
+    """Tracing takes seconds, so each model is traced once."""
+    return trace_graphs(model_of(name)[0])
+
+
 @pytest.fixture(scope="module")
 def runtime_files():
     return playground.runtime_files()
@@ -78,6 +83,7 @@ def site_of(tmp_path_factory, runtime_files):
     def site_of(name):
         with pytest.MonkeyPatch.context() as patch:
             patch.setattr(playground, "runtime_files", lambda: runtime_files)
+            patch.setattr(playground, "trace_graphs", lambda _: traced(name))
             playground.write_playground(*model_of(name), root / name, offline=True)
         return f"http://127.0.0.1:{server.server_port}/{name}/"
 
@@ -198,7 +204,7 @@ def test_answers_and_weights_equal_pythons_with_masks_edited_too(visit, name):
         assert_same(decoded, *full_pass(model, source, [BOS, *decoded["written"][:-1]], without_a_future))
         assert page.text_content("#answer") == decode_output(tokenizer, decoded["written"], tokenizer.clean(text))
         assert EOS not in decoded["written"][:-1]
-        assert (decoded["written"][-1] != EOS) == ("edited answer was cut short" in page.inner_text("#doubts"))
+        assert (decoded["written"][-1] != EOS) == ("Edited decoding: the answer was cut" in page.inner_text("#doubts"))
         shows_future = edit("decoder", torch.tensor(False), torch.tensor(0), torch.tensor(1), torch.tensor(1))
         assert len(training) == shows_future == page.is_visible("#future")
         if training:
@@ -285,41 +291,39 @@ def test_long_inputs_give_way_to_newer_ones_or_are_refused(visit):
     page = visit("long-addition", {"cells": "constructor_cross.x", "mistake": "toString", "padding": "1e9", "step": -4})
     assert page.inner_text("#answer") == "10262"
     go_to(page, text="1+1")
-    page.fill("#text", f"{'9' * 500}+{'9' * 500}")
+    page.fill("#text", f"{'9' * 300}+{'9' * 300}")
     page.fill("#text", "2+3")
     assert settled(page).inner_text("#answer") == "5"
     page.fill("#text", f"{'9' * 100}+1")
     assert settled(page).inner_text("#answer") == str(10**100)
     page.fill("#text", f"{'9' * 2000}+1")
-    assert "at most 10,000,000 attention cells" in settled(page).inner_text("#refusal")
+    assert "at most 3,000,000 cells" in settled(page).inner_text("#refusal")
     page.fill("#text", "<img src=x onerror=alert(1)>")
     assert "<img" in settled(page).inner_text("#refusal") and page.locator("img").count() == 0
 
 
-def test_the_command_writes_a_small_site_and_serves_it(tmp_path, browser, runtime_files):
-    (tmp_path / "notes.txt").write_text("mine")
-    command = [
-        sys.executable,
-        "-m",
-        "maskdec_cli",
-        "playground",
-        STORED / "reverse",
-        tmp_path,
-        "--example=badge",
-        "--serve",
-    ]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env={**os.environ, "BROWSER": "true"}) as process:
+def test_the_command_writes_a_small_site_and_serves_it(tmp_path, capsys, monkeypatch, browser, runtime_files):
+    served = {}
+
+    def fetch_and_interrupt(url):
         try:
-            path, url = process.stdout.readline().strip(), process.stdout.readline().strip()
-            assert (path, url[:17]) == (str(tmp_path / "index.html"), "http://127.0.0.1:")
             with urllib.request.urlopen(url) as response:
-                assert response.read() == (tmp_path / "index.html").read_bytes()
+                served[url] = response.read()
         finally:
-            process.send_signal(signal.SIGINT)
-    assert (process.returncode, (tmp_path / "notes.txt").read_text()) == (0, "mine")
+            _thread.interrupt_main()
+
+    (tmp_path / "notes.txt").write_text("mine")
+    monkeypatch.setattr("webbrowser.open", lambda url: threading.Thread(target=fetch_and_interrupt, args=[url]).start())
+    monkeypatch.setattr(playground, "trace_graphs", lambda _: traced("addition"))
+    assert main(["playground", str(STORED / "addition"), str(tmp_path), "--example", "58 + 7", "--serve"]) == 0
+    path, url = capsys.readouterr().out.split()
+    assert (path, url[:17]) == (str(tmp_path / "index.html"), "http://127.0.0.1:")
+    assert (served, (tmp_path / "notes.txt").read_text()) == ({url: Path(path).read_bytes()}, "mine")
+    assert len(served[url]) < 150_000 + 1.4 * (STORED / "addition" / "model.safetensors").stat().st_size
 
     # Opened as a file, with npm's files in the CDN's place, and then with files that are not the pinned ones.
-    for suffix, selector, expected in (b"", "#answer", "egdab"), (b" ", "#refusal", "ONNX Runtime did not load"):
+    answer = trace_model(*model_of("addition"), "58+7").answer
+    for suffix, selector, expected in (b"", "#answer", answer), (b" ", "#refusal", "ONNX Runtime did not load"):
         with browser.new_context(offline=True) as context:
             for name, content in zip(playground.RUNTIME_FILES, runtime_files, strict=True):
                 reply = {"body": content + suffix, "headers": {"Access-Control-Allow-Origin": "*"}}

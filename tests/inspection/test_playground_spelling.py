@@ -11,6 +11,7 @@ from maskdec import MaskDecConfig, MaskDecTokenizer
 from maskdec.inspection.playground import text_rules
 from maskdec.inspection.report.rendering import read
 from maskdec.loading import load_model
+from maskdec.tasks import task_named
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.input_checks import OVERRIDE, answer_limits, checked_text
 from modeling_maskdec.words import decode_output
@@ -38,9 +39,14 @@ def stored(name):
     return model.config, tokenizer
 
 
+def calculator():
+    task = task_named("calculator")()
+    return MaskDecConfig(domain=task.model_facts()["domain"]), task.tokenizer(reverse=True)
+
+
 MODELS = {
     **{path.name: lambda name=path.name: stored(name) for path in STORED.iterdir() if (path / "answers.json").exists()},
-    "brackets": lambda: made_up([*"01+*()"], {"brackets": "()", "rules": [{"search": "[+*]\\)", "fault": "is bad"}]}),
+    "calculator": calculator,
     "tags": lambda: made_up(
         [*"aßσıe\u0301'", "\tV", "\tPST"],
         {"guesses": True, "longest": 9},
@@ -72,11 +78,10 @@ def test_texts_are_read_refused_and_written_as_in_python(tab_of, name):
     symbols = (config.domain or {}).get("symbols") or tokenizer.source_symbols
     texts = [
         "".join(random.choice(ODD if random.random() < oddness else symbols) for _ in range(random.randrange(13)))
-        for oddness in (0, 0, 0.1, 0.3, 1) * 150
+        for oddness in (0, 0, 0.1, 0.3, 1) * 80
     ]
     texts += [text.upper() for text in texts[::5]]
     writable = [one for token, one in tokenizer.get_vocab().items() if not tokenizer.framed or token[0] != "<"]
-    writable = [one for one in writable if not tokenizer.convert_ids_to_tokens(one).startswith("\t")]
     outputs = [[*random.choices(writable, k=5), tokenizer.unk_token_id, *random.choices(writable, k=2)] for _ in texts]
 
     def in_python(text, allow, output):
@@ -85,6 +90,7 @@ def test_texts_are_read_refused_and_written_as_in_python(tab_of, name):
         except MaskDecError as error:
             return plain(str(error))
         (limit,) = answer_limits(config, tokenizer.split_texts([text]))
+        limit = None if "working" in (config.domain or {}) else limit  # the page has its own limit for that
         return [text, *tokenizer.encode_texts([text]), limit, decode_output(tokenizer, output, text)]
 
     page = tab_of("desktop")

@@ -407,7 +407,14 @@ def test_phones_and_tags_are_labelled_as_users_write_them(visit):
 
 @pytest.mark.parametrize(("text", "name", "message"), [("1+x", "page.html", "unknown"), ("1+1", "", "is a folder")])
 def test_a_bad_command_leaves_the_old_page(adder_folder, tmp_path, capsys, text, name, message):
-    (tmp_path / "page.html").write_text("old")
+    (tmp_path / "page.html").write_text("<!doctype html>old")
     assert main(["explain", str(adder_folder), text, "--output", str(tmp_path / name)]) == 2
     assert message in capsys.readouterr().err
-    assert (tmp_path / "page.html").read_text() == "old"
+    assert (tmp_path / "page.html").read_text() == "<!doctype html>old"
+
+
+def test_a_file_that_is_no_page_is_never_overwritten(adder_folder, tmp_path, capsys):
+    (tmp_path / "words.tsv").write_text("box\tb o k s\n")
+    assert main(["explain", str(adder_folder), "1+1", "--output", str(tmp_path / "words.tsv")]) == 2
+    assert "no html file" in capsys.readouterr().err
+    assert (tmp_path / "words.tsv").read_text() == "box\tb o k s\n"

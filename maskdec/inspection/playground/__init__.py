@@ -13,7 +13,6 @@ from typing import Any
 
 from maskdec.export.comparison import sample_texts
 from maskdec.inspection.playground.graphs import trace_graphs
-from maskdec.inspection.recording import MOST_CELLS
 from maskdec.inspection.report.rendering import read, render
 from maskdec_io.written import WrittenFiles
 from modeling_maskdec.codec import DEFAULT_SETTINGS
@@ -28,6 +27,7 @@ RUNTIME_FILES = {  # with their SHA-256, which the browser checks too
     "dist/ort-wasm-simd-threaded.wasm": "S4hMIDsPpI0Fe+MzLGVRP/hao8W93WlGrMD6t+zaAB0=",
 }
 EXAMPLES = "2*(3+4)", "5867+4395", "507+439", "5003-678", "47*36"  # the page opens with the first that a model takes
+MOST_CELLS = 3_000_000  # over all layers and heads; drawing more would make typing stutter
 CASED_BELOW = 0x1F000  # no later character has a case
 
 

@@ -39,7 +39,8 @@ worker.onmessage = ({ data: { number, recordings, error = "", unfamiliar } }) =>
   [byId("refusal").textContent, byId("anyway").hidden] = [error, !unfamiliar];
   byId("answer").textContent = decoded?.answer ?? "";
   const others = recordings?.filter((each) => each !== decoded).reverse() ?? [];
-  byId("others").replaceChildren(...others.map(({ isTraining, answer }) => html("small", {}, isTraining ? "training pass: " : "unedited: ", html("bdi", {}, answer))));
+  const beside = ({ isTraining, answer }) => html("small", {}, isTraining ? "training pass: " : "unedited: ", html("bdi", {}, answer));
+  byId("others").replaceChildren(...others.map(beside));
   byId("answer").classList.toggle("changed", decoded?.answer !== recordings?.at(-1).answer);
   byId("future").hidden = !recordings?.[0].isTraining;
   document.body.classList.toggle("refused", !recordings);
@@ -56,7 +57,8 @@ function toggleCell({ view: { attention } }, { row, column }, pointerType) {
   if (pointerType === "touch") tip.hide(); // it would cover what changes
   const query = byId("scope").value === "key" ? "all" : row;
   const [cell, cells] = [`${attention.name}.${query}.${column}.`, listed("cells")];
-  const others = cells.filter((each) => !RegExp(`^${attention.name}\\.${query === "all" ? "\\w+" : row}\\.${column}\\.`).test(each));
+  const replaced = RegExp(`^${attention.name}\\.${query === "all" ? "\\w+" : row}\\.${column}\\.`);
+  const others = cells.filter((each) => !replaced.test(each));
   const undoes = cells.some((each) => each.startsWith(cell));
   ask({ cells: [...others, ...(undoes ? [] : [cell + (attention.allows(row, column) ? "hide" : "show")])].join("_") || null });
 }

@@ -12,8 +12,8 @@ const named = (symbols) => symbols.slice(0, 5).map(quoted).join(", ") + (symbols
 const place = (text, end) => `, at character ${count(end)} ('${end > 10 ? "..." : ""}${text.slice(Math.max(end - 10, 0), end)}')`;
 
 function symbolOf(token) {
-  const mark = [isTag(token) && "\t", site.spelling.source_separator, site.spelling.target_separator].find((each) => hasMark(token, each));
-  return token.slice(mark?.length);
+  const marks = [isTag(token) && "\t", site.spelling.source_separator, site.spelling.target_separator];
+  return token.slice(marks.find((mark) => hasMark(token, mark))?.length);
 }
 
 // The text before its last tab, and the tags after it, if the model takes any.
@@ -61,7 +61,8 @@ function faultOf(tokens, unknown) {
     if (character === closing && !opened.pop()) return `has a '${closing}' that closes nothing${place(text, index + 1)}`;
   }
   if (opened.length) return `has a '${opening}' that is never closed${place(text, opened.at(-1))}`;
-  return limitsLength && tokens.length > domain.longest ? `has ${count(tokens.length)} symbols, and the limit is ${count(domain.longest)}` : null;
+  if (!(limitsLength && tokens.length > domain.longest)) return null;
+  return `has ${count(tokens.length)} symbols, and the limit is ${count(domain.longest)}`;
 }
 
 // The most tokens that an answer may have. Working that the domain estimates meets the page's own limit first.
@@ -97,9 +98,11 @@ function read(typed, allowUnfamiliar) {
   if (isStray) throw Error(`${input} has a symbol that is unknown to this model: ${named(unseen)}.`);
 
   const inOrder = (some) => (spelling.reverse ? some.toReversed() : some);
-  const part = (tags) => inOrder(tokens.filter((token) => isTag(token) === tags).map((token) => (unseen.includes(token) ? "<unk>" : token)));
+  const part = (tags) => inOrder(tokens.filter((one) => isTag(one) === tags).map((one) => (unseen.includes(one) ? "<unk>" : one)));
   const ordered = spelling.framed ? ["<bos>", ...part(false), "<eos>", ...part(true)] : inOrder(tokens);
-  const doubt = fault || (unknown.length && `has a symbol that no source had in training: ${named(unknown)}`);
+  const isLong = config.warn_on_long_input && tokens.length > (config.trained_source_length ?? Infinity);
+  const guess = unknown.length && `has a symbol that no source had in training: ${named(unknown)}`;
+  const doubt = fault || guess || (isLong && "is longer than any seen in training");
   const ids = ordered.map((token) => vocabulary.indexOf(vocabulary.includes(token) ? token : "<unk>"));
   return { text, ids, limit: limitOf(tokens), doubts: doubt ? [`${input} ${doubt}, so the result may be wrong.`] : [] };
 }
@@ -113,9 +116,15 @@ function answerOf(ids, text) {
     if (token === "<eos>") break;
     if (token === "<step>") letter++;
     if (token === "<bos>") runs.push([token], []);
-    else if (token && token !== "<pad>" && !working.includes(token)) runs.at(-1).push(framed && token === "<unk>" ? letters[letter] : token);
+    else if (token && token !== "<pad>" && !working.includes(token)) {
+      runs.at(-1).push(framed && token === "<unk>" ? letters[letter] : token);
+    }
   }
-  const written = runs.flatMap((run) => (reverse ? run.toReversed() : run).map((token, index) => (index ? token : symbolOf(token)))).join("");
+  const piece = (token, index, run) => {
+    if (isTag(token)) return index && isTag(run[index - 1]) ? site.spelling.feature_separator + symbolOf(token) : token;
+    return index ? token : symbolOf(token); // separators stand only between symbols
+  };
+  const written = runs.flatMap((run) => (reverse ? run.toReversed() : run).map(piece)).join("");
   const answer = compose ? written.normalize("NFC") : written;
   return dropsZeros ? answer.replace(/-(?=0+(?![0-9]))|(?<![0-9])0+(?=[0-9])/g, "") : answer;
 }

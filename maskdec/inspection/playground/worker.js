@@ -3,7 +3,7 @@
 
 const PAUSE_EVERY = 30; // milliseconds, to hear of newer requests
 const OFFLINE = "A site that is written with --offline needs no network.";
-let site, loading, ort, encoder, decoder, latest, lastUnedited;
+let site, loading, ort, encoder, decoder, latest, unedited;
 let queue = Promise.resolve();
 
 // What the page carries within itself is compressed.
@@ -21,7 +21,9 @@ async function load() {
 }
 
 const tensor = (numbers, shape = [1, numbers.length]) => new ort.Tensor(Float32Array.from(numbers), shape);
-const run = (graph, inputs, names = graph.outputNames) => graph.run(Object.fromEntries(graph.inputNames.map((name) => [name, inputs[name]])), names);
+const pause = () => new Promise((wake) => setTimeout(() => wake(performance.now())));
+const byName = (names, valueOf) => Object.fromEntries(names.map((name) => [name, valueOf(name)]));
+const run = (graph, inputs, outputs = graph.outputNames) => graph.run(byName(graph.inputNames, (name) => inputs[name]), outputs);
 
 // The edits of some queries. A switch shows all that the plain mask hides, or else all that the pattern hides.
 function editsOf({ off = [], mistake, cells = [], training }, ids, attention, firstQuery, queries, keys) {
@@ -47,70 +49,73 @@ function isTooLarge(source, steps) {
   return heads * (encoders * source ** 2 + decoders * steps * (steps + source)) > site.mostCells;
 }
 
-// Greedy decoding, a step at a time. With a `target` it is a training pass instead, which is fed all of that at once.
-async function record(request, { ids, text, limit, doubts }, edits, target) {
-  const { bos_token_id: bos, eos_token_id: eos } = site.config;
-  const source = tensor(ids);
-  const encoded = await run(encoder, { source, "encoder.edits": editsOf(edits, ids, "encoder", 0, ids.length, ids.length) });
-  const noPast = Object.fromEntries(Object.entries(site.past).map(([name, shape]) => [name, tensor([], shape)]));
-  const inputs = (fed, first, past) => ({
-    ...{ source, states: encoded["encoder.states"], steps: tensor(fed), ...past },
+// The graphs' outputs as the page's Pass takes them.
+function recordingOf(outputs, sourceIds, fedIds) {
+  const part = (...path) => outputs[path.join(".")].data;
+  const axis = (side, ids) => {
+    const names = Object.keys(outputs).flatMap((name) => (name.startsWith(`${side}.`) ? [name.split(".")[1]] : []));
+    const counted = (value, index) => (value < 0 || (side === "source" && ids[index] === PAD) ? null : value);
+    return { tokens: ids.map((id) => site.tokens[id]), counters: byName(names, (name) => Array.from(part(side, name), counted)) };
+  };
+  const attentions = byName(["encoder", "decoder", "cross"].filter((name) => `${name}.mask` in outputs), (name) => ({
+    ...byName(["mask", "uneditedMask"], (kind) => part(name, kind)),
+    layers: Array.from({ length: site.config[name === "encoder" ? "encoder_layers" : "decoder_layers"] }, (_, layer) =>
+      byName(["scores", "weights"], (kind) => part(name, layer, kind)),
+    ),
+  }));
+  return { source: axis("source", sourceIds), steps: axis("steps", fedIds), probabilities: part("probabilities"), attentions };
+}
+
+// Greedy decoding, a step at a time, and then one pass over all steps for their weights.
+// With a `target` it is a training pass instead, which is fed that answer at once.
+async function record(request, { ids, text, limit }, edits, target) {
+  const { bos_token_id: bos, eos_token_id: eos, encoder_layers: encoderLayers } = site.config;
+  const [source, pastNames] = [tensor(ids), Object.keys(site.past)];
+  const encoderEdits = encoderLayers && editsOf(edits, ids, "encoder", 0, ids.length, ids.length);
+  const encoded = await run(encoder, { source, "encoder.edits": encoderEdits });
+  const inputs = (fed, first, before) => ({
+    ...{ source, states: encoded["encoder.states"], steps: tensor(fed) },
+    ...byName(pastNames, (name) => before?.[`next.${name}`] ?? tensor([], site.past[name])),
     "decoder.edits": editsOf(edits, ids, "decoder", first, fed.length, first + fed.length),
     "cross.edits": editsOf(edits, ids, "cross", first, fed.length, ids.length),
   });
 
-  const tokens = [bos, ...(target ?? [])];
-  const names = ["probabilities", ...Object.keys(noPast).map((name) => `next.${name}`)];
-  let [past, paused] = [noPast, performance.now()];
+  const [tokens, needed] = [[bos, ...(target ?? [])], ["probabilities", ...pastNames.map((name) => `next.${name}`)]];
+  let [step, paused] = [null, performance.now()];
   while (!target && tokens.at(-1) !== eos && tokens.length <= limit && !isTooLarge(ids.length, tokens.length)) {
-    const step = await run(decoder, inputs(tokens.slice(-1), tokens.length - 1, past), names);
+    step = await run(decoder, inputs(tokens.slice(-1), tokens.length - 1, step), needed);
     tokens.push(...likeliest(step.probabilities));
-    past = Object.fromEntries(Object.keys(noPast).map((name) => [name, step[`next.${name}`]]));
-    if (performance.now() > paused + PAUSE_EVERY) paused = await new Promise((wake) => setTimeout(() => wake(performance.now())));
-    if (request !== latest) throw Error("superseded");
+    if (performance.now() > paused + PAUSE_EVERY) paused = await pause();
+    if (request !== latest) throw Error("A newer request has come.");
   }
 
   const fed = tokens.slice(0, -1);
-  const outputs = { ...encoded, ...(await run(decoder, inputs(fed, 0, noPast))) };
+  const outputs = { ...encoded, ...(await run(decoder, inputs(fed, 0))) };
   const written = target ? likeliest(outputs.probabilities) : tokens.slice(1);
-  const under = (prefix) => Object.keys(outputs).filter((name) => name.startsWith(`${prefix}.`)).map((name) => name.slice(prefix.length + 1));
-  const axis = (side, row) => {
-    const values = (name) => Array.from(outputs[`${side}.${name}`].data, (value, at) => (value < 0 || (side === "source" && row[at] === PAD) ? null : value));
-    return { tokens: row.map((id) => site.tokens[id]), counters: Object.fromEntries(under(side).map((name) => [name, values(name)])) };
-  };
-  const attention = (name) => {
-    const part = (...path) => outputs[[name, ...path].join(".")].data;
-    const layers = under(name).filter((each) => each.endsWith(".scores")).map((_, at) => ({ scores: part(at, "scores"), weights: part(at, "weights") }));
-    return layers.length ? [[name, { mask: part("mask"), uneditedMask: part("uneditedMask"), layers }]] : [];
-  };
-  const cut = target || written.at(-1) === eos ? [] : [`The ${edits.off ? "edited " : ""}answer was cut short, after ${written.length} tokens.`];
-  return {
-    ...{ text, written, answer: answerOf(written, text), doubts: [...(edits.off ? [] : doubts), ...cut], probabilities: outputs.probabilities.data },
-    ...{ source: axis("source", ids), steps: axis("steps", fed) },
-    attentions: Object.fromEntries(["encoder", "decoder", "cross"].flatMap(attention)),
-  };
+  const isCut = !target && written.at(-1) !== eos;
+  return { ...recordingOf(outputs, ids, fed), text, written, isCut, answer: answerOf(written, text), doubts: [] };
 }
 
 // The unedited pass comes last. Edits that show the future also get a training pass, since only that has a future.
 async function answer(request) {
   const { text, unfamiliar, padding, edits } = request;
   const input = read(text, unfamiliar);
-  input.ids = input.ids.concat(Array(padding).fill(PAD));
-  const tooLarge = Error(`The page shows at most ${count(site.mostCells)} attention cells over all layers and heads. Try a shorter input.`);
+  input.ids.push(...Array(padding).fill(PAD));
+  const tooLarge = Error(`The page shows at most ${count(site.mostCells)} cells over all heads. Try a shorter input.`);
   if (isTooLarge(input.ids.length, 1)) throw tooLarge;
   const key = JSON.stringify([text, padding]);
-  if (lastUnedited?.key !== key) lastUnedited = { key, ...(await record(request, input, {})) };
-  const { written } = lastUnedited;
-  if (written.at(-1) !== site.config.eos_token_id && written.length < input.limit) throw tooLarge;
-  if (!edits) return [lastUnedited];
+  if (unedited?.key !== key) unedited = { ...(await record(request, input, {})), key, doubts: input.doubts };
+  const steps = unedited.written.length;
+  if (unedited.isCut && steps < input.limit) throw tooLarge;
+  if (!edits) return [unedited];
 
-  const [training, steps] = [{ ...edits, training: true }, written.length];
-  const showsFuture = editsOf(training, input.ids, "decoder", 0, steps, steps).data.some((edit, at) => edit === SHOW && at % steps > at / steps);
-  return [
-    ...(showsFuture ? [{ ...(await record(request, input, training, written)), title: "Edited training pass", isTraining: true }] : []),
-    { ...(await record(request, { ...input, limit: Math.min(input.limit, 2 * steps + SPARE_TOKENS) }, edits)), title: "Edited decoding" },
-    { ...lastUnedited, title: "Unedited" },
-  ];
+  const limit = Math.min(input.limit, 2 * steps + SPARE_TOKENS);
+  const decoded = { ...(await record(request, { ...input, limit }, edits)), title: "Edited decoding" };
+  const [compared, inTraining] = [[decoded, { ...unedited, title: "Unedited" }], { ...edits, training: true }];
+  const showsFuture = (edit, index) => edit === SHOW && index % steps > index / steps;
+  if (!editsOf(inTraining, input.ids, "decoder", 0, steps, steps).data.some(showsFuture)) return compared;
+  const training = await record(request, input, inTraining, unedited.written);
+  return [{ ...training, title: "Edited training pass", isTraining: true }, ...compared];
 }
 
 async function reply(request) {

@@ -39,7 +39,7 @@ function outlines({ height, width }, kindOf) {
 
 function drawCells({ attention, head }, cell) {
   const [width, height] = [attention.width * cell, attention.height * cell];
-  const allowed = outlines(attention, (index) => attention.mask[index]);
+  const allowed = (attention.outlined ??= outlines(attention, (index) => attention.mask[index])); // all its heads share it
   const shaded = head ? outlines(attention, (index) => Math.round(head.weights[index] * SHADES) || 0) : [];
   const edited = head ? [] : outlines(attention, (index) => attention.mask[index] - attention.uneditedMask[index]);
   const paths = [
@@ -117,13 +117,17 @@ function drawKeys({ attention, counter }, cell) {
 }
 
 // Beside a head, a decoder step is labelled with what it reads and what it writes.
-function drawQueries({ attention, head, counter }, cell) {
+function queryLabels({ attention, head }, cell) {
   const font = labelFont(cell);
   const tokens = cell >= LABELLED_CELL ? attention.queries.tokens : [];
   const writes = head && tokens.length ? attention.writes.map((token) => `→\u2068${token}\u2069`) : [];
   const tickWidth = widest([String(attention.height)], TICK_FONT);
   const readsEnd = tickWidth + (tokens.length ? GAP + widest(tokens, font) : 0);
-  const width = readsEnd + (writes.length ? GAP + widest(writes, font) : 0) + GAP;
+  return { font, tokens, writes, tickWidth, readsEnd, width: readsEnd + (writes.length ? GAP + widest(writes, font) : 0) + GAP };
+}
+
+function drawQueries(view, cell) {
+  const [{ attention, counter }, { font, tokens, writes, tickWidth, readsEnd, width }] = [view, queryLabels(view, cell)];
   const labels = tokens.map((token, index) =>
     svg(
       "g",
@@ -158,8 +162,7 @@ function drawGrid(view, cell) {
 // The largest cell, up to `largest`, at which the grid and its labels fit.
 function fittingCell(view, width, height, largest) {
   const { attention } = view;
-  const beside = (cell) => sizeOf(drawQueries(view, cell)).width;
-  const fitting = (cell) => Math.min((width - beside(cell)) / attention.width, height / attention.height, cell);
+  const fitting = (cell) => Math.min((width - queryLabels(view, cell).width) / attention.width, height / attention.height, cell);
   const labelled = Math.max(Math.floor(fitting(largest)), fitting(LABELLED_CELL));
   return labelled >= LABELLED_CELL ? labelled : Math.max(fitting(LABELLED_CELL - 1), 0.01);
 }

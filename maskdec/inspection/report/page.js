@@ -44,7 +44,7 @@ function titleOf({ attention: { name }, layer, index }) {
 
 function axesOf({ attention, counter }) {
   const [rows, columns] = [attention.queries, attention.keys].map((axis) => (counter in axis.counters ? counter : "position"));
-  const nullKey = attention.hasNullKey ? ` The key ${NULL_KEY} holds nothing, and takes the rest of the weight.` : "";
+  const nullKey = attention.hasNullKey ? ` The empty key ${NULL_KEY} takes the rest of the weight.` : "";
   return `${AXES[attention.name]} Numbered by ${rows === columns ? rows : `${rows} and by ${columns}`}.${nullKey}`;
 }
 
@@ -53,7 +53,7 @@ function drawMasks() {
   const { counter } = shownView();
   const views = maskGrids.map(({ frame }) => ({ attention: passes[0].attentions.get(frame.dataset.mask), counter }));
   const isShort = ({ attention }) => Math.max(attention.height, attention.width) <= MASKS.labelledUpTo;
-  const widths = views.filter(isShort).map((view) => drawGrid(view, LABELLED_CELL).width);
+  const widths = views.filter(isShort).map((view) => queryLabels(view, LABELLED_CELL).width + view.attention.width * LABELLED_CELL);
   byId("masks").style.setProperty("--least", `${Math.max(MASKS.leastWidth, ...widths) + 2}px`);
   views.forEach((view, index) => {
     const fitting = fittingCell(view, maskGrids[index].frame.offsetWidth - 2, MASKS.height, MASKS.largestCell);
@@ -138,7 +138,8 @@ function present(recordings) {
   }
   passes.forEach((pass, index) => papers[index].draw(pass, passes.at(-1)));
   byId("key").replaceChildren(...drawKey(passes.flatMap(({ writes }) => writes)));
-  byId("doubts").replaceChildren(...passes.flatMap(({ doubts }) => doubts.map((doubt) => html("p", { class: "doubt" }, doubt))));
+  const cut = passes.filter(({ isCut }) => isCut).map(({ title }) => `${title ? `${title}: the` : "The"} answer was cut short.`);
+  byId("doubts").replaceChildren(...[...passes.at(-1).doubts, ...cut].map((doubt) => html("p", { class: "doubt" }, doubt)));
   showAddress();
 }
 

@@ -43,12 +43,14 @@ class Paper extends PointableArea {
     Object.assign(this, { pass, chosen: this.chosen && Math.min(this.chosen, pass.writes.length - 1) });
     const { writes, source } = pass;
     const { row_start: rowStart, shift } = model.legend;
-    this.rows = runs(writes, (step) => (rowStart ? RegExp(`^(?:${rowStart})$`).test(writes[step]) : model.rowEnds.includes(writes[step - 1])));
+    const starts = rowStart && RegExp(`^(?:${rowStart})$`);
+    this.rows = runs(writes, (step) => (starts ? starts.test(writes[step]) : model.rowEnds.includes(writes[step - 1])));
     this.sourceTokens = source.tokens.map((token) => html("td", {}, drawToken(token)));
     this.tokens = writes.map((token, step) => {
       const { probability } = pass.choices(step);
       const kinds = `${probability < UNSURE ? "unsure" : ""} ${token === unedited.writes[step] ? "" : "changed"}`;
-      return html("td", { class: kinds, style: `--share: ${probability}` }, drawToken(token), html("small", {}, `${(100 * probability).toFixed(1)}%`));
+      const percent = html("small", {}, `${(100 * probability).toFixed(1)}%`);
+      return html("td", { class: kinds, style: `--share: ${probability}` }, drawToken(token), percent);
     });
 
     // Numbers stand above each other if the model reads them by place. The last one comes first in its order.
@@ -60,7 +62,8 @@ class Paper extends PointableArea {
     const written = this.rows.map((steps, row) =>
       line("written", this.#label(steps), shift * (this.rows.length - 1 - row), steps.map((step) => this.tokens[step])),
     );
-    this.node.replaceChildren(html("table", {}, html("thead", {}, read), html("tbody", {}, written)));
+    const sourceKind = places || this.rows.length === 1 ? "" : "apart"; // from the working's columns
+    this.node.replaceChildren(html("table", {}, html("thead", { class: sourceKind }, read), html("tbody", {}, written)));
   }
 
   #label(steps) {
@@ -70,7 +73,8 @@ class Paper extends PointableArea {
     if (!label.includes("{read}")) return label;
     const { uneditedMask, width } = attentions.get("cross");
     const allRead = (some, key) => some.every((step) => uneditedMask[step * width + key]);
-    return label.replace("{read}", () => source.tokens.filter((_, key) => allRead(steps, key) && !allRead([...writes.keys()], key)).join(""));
+    const read = source.tokens.filter((_, key) => allRead(steps, key) && !allRead([...writes.keys()], key));
+    return label.replace("{read}", () => read.join(""));
   }
 
   keep(step) {
