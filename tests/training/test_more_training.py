@@ -54,12 +54,12 @@ def test_the_trainer_on_right_answers_leaves_a_model_right(name, operator, tmp_p
         answer(model, tokenizer, operator.join("234"))
 
 
-@pytest.mark.parametrize("recipe", ["long-subtraction", "long-multiplication", "parity"])
+@pytest.mark.parametrize("recipe", ["long-subtraction", "long-multiplication", "parity", "calculator"])
 @pytest.mark.parametrize("side", ["left", "right"])
 def test_plain_labels_have_the_loss_of_the_tasks_own_rows(recipe, side):
     recipe = load_recipe(recipe)
     model, tokenizer = new_model(recipe)
-    pairs = recipe.data.training_rows(0, 4)
+    pairs = recipe.data.held_out("validation")[:4]
     tokenizer.padding_side = side
     plain = [dict(tokenizer(source, text_target=target)) for source, target in pairs]
     worked = [row | {"labels": ids} for row, ids in zip(plain, recipe.data.target_ids(pairs, tokenizer), strict=True)]
@@ -194,6 +194,15 @@ def test_a_file_of_problems_makes_an_arithmetic_model_like_any_other(name, opera
     assert recorded_task(model.config).proof_cases(model.config).problems == f"a{operator}b"
     with pytest.raises(MaskDecError, match="This model takes"):
         answer(model, tokenizer, operator.join("123"))
+
+
+def test_a_file_of_expressions_trains_the_calculator(tmp_path):
+    (tmp_path / "lines.txt").write_text("(1+2)*3=9\n2 * -4 = -8\n7-1-1=5\n")
+    recipe = load_recipe("calculator", {"data.train": tmp_path / "lines.txt"})
+    model, tokenizer = new_model(recipe)
+    rows = recipe.data.target_ids(recipe.data.given, tokenizer)
+    assert [tokenizer.decode_answer(row) for row in rows] == ["9", "-8", "5"]
+    assert all(len(row) > 20 for row in rows) and model.config.trained_task["name"] == "calculator"
 
 
 @pytest.mark.parametrize(("line", "cause"), [("7-2=4", "'7-2' ends in '5', not in '4'"), ("7+2=9", r"'7\+2' is not")])
