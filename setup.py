@@ -14,7 +14,7 @@ setup(
     python_requires=">=3.11",
     packages=[*find_packages(include=["maskdec*", "modeling_maskdec"]), "maskdec_configuration"],
     package_dir={"maskdec_configuration": "configuration"},
-    package_data={"": ["*.yaml", "*.jinja", "*.js", "*.css", "py.typed"]},
+    package_data={"": ["*.yaml", "*.jinja", "*.js", "*.css", "py.typed"], "maskdec.ready": ["*/*"]},
     install_requires=[
         "torch>=2.6",
         "transformers>=5.17,<6",

@@ -15,6 +15,7 @@ from maskdec.inspection import (
     trace_model,
     view_mask,
 )
+from maskdec.ready import ready_model
 from maskdec.tasks.teaching import write_working
 from maskdec.threads import sharing_cores
 from maskdec_io import migrations
@@ -59,6 +60,7 @@ __all__ = [
     "create_pad_mask",
     "plot_attention",
     "plot_mask",
+    "ready_model",
     "sharing_cores",
     "trace_attention",
     "trace_model",

@@ -19,6 +19,7 @@ from transformers import GenerationConfig
 from transformers.utils import logging
 
 from maskdec.model_checks import check_config_is_whole, check_generation_settings, check_weights
+from maskdec.ready import located
 from maskdec_io import migrations
 from maskdec_io.hub import HUB_NAME, explain
 from modeling_maskdec.agreement import require_same
@@ -31,8 +32,8 @@ from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 def load_model(
     path_or_repo: str | Path, device: str | torch.device | None = None
 ) -> tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]:
-    """Load from a folder, or the Hub by `owner/name[@revision]`. None of its code is run, and nothing is unpickled."""
-    location, device = str(path_or_repo), usable_device(device)
+    """Load a folder, a ready model or the Hub's `owner/name[@revision]`. It runs no code of theirs, and no pickle."""
+    location, device = located(path_or_repo), usable_device(device)
     try:
         _check_exists(location)
         with _quiet():

@@ -26,6 +26,7 @@ COMMANDS = {
     "export": "write a folder that answers without torch",
     "push": "upload a model to the Hugging Face Hub",
 }
+MODEL_HELP = "a model's folder, its name on the Hub, or a ready model: calculator or long-addition"
 
 
 def command_parser(name: str) -> argparse.ArgumentParser:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from maskdec_cli import command_parser
+from maskdec_cli import MODEL_HELP, command_parser
 from maskdec_cli.console import quick_imports
 from maskdec_cli.options import add_device_option, positive
 from maskdec_cli.predict import loaded_answerer
@@ -26,7 +26,7 @@ OPERATOR_WORDS = {"plus": "+", "minus": "-", "times": "*", "multiplied by": "*"}
 
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("evaluate")
-    parser.add_argument("model", metavar="MODEL", help="a model's folder or its name on the Hub, or an export")
+    parser.add_argument("model", metavar="MODEL", help=f"an export, {MODEL_HELP}")
     parser.add_argument(
         "--data", required=True, metavar="FILE", help="a table, a lexicon, lines like 0+10=10 or a dataset"
     )

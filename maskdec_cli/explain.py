@@ -1,7 +1,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from maskdec_cli import command_parser
+from maskdec_cli import MODEL_HELP, command_parser
 from maskdec_cli.console import quick_imports
 from maskdec_cli.options import with_signed_texts
 from maskdec_io.written import check_output
@@ -9,7 +9,7 @@ from maskdec_io.written import check_output
 
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("explain")
-    parser.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the Hub")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("text", metavar="TEXT", help="one input, such as 1+100")
     parser.add_argument("--output", metavar="PAGE", type=Path, required=True, help="the HTML file to write")
     parser.add_argument("--pad-to", metavar="N", type=int, default=0, help="pad the input, to see the pad mask at work")

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from maskdec_cli import command_parser
+from maskdec_cli import MODEL_HELP, command_parser
 from maskdec_cli.console import quick_imports
 from maskdec_cli.input_lines import arriving_lines, decoded
 from modeling_maskdec.errors import MaskDecError
@@ -12,7 +12,7 @@ from modeling_maskdec.errors import MaskDecError
 
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("export")
-    parser.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the Hub")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("folder", metavar="DIR", type=Path, help="a new or empty folder, or an earlier export")
     parser.add_argument("--int8", action="store_true", help="quantise the weights, and count the answers that change")
     parser.add_argument("--check", metavar="FILE", type=Path, help="check on these inputs, one a line, not on samples")

@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from functools import partial
 
-from maskdec_cli import command_parser
+from maskdec_cli import MODEL_HELP, command_parser
 from maskdec_cli.console import quick_imports
 from maskdec_cli.evaluate import plot_path
 from maskdec_cli.options import add_device_option, positive
@@ -15,7 +15,7 @@ def main(argv: Sequence[str]) -> None:
     parser = command_parser("lengths")
     parser.usage = "maskdec lengths MODEL [MODEL ...] --lengths N [N ...] [--json] [--plot FILE] [options]"
     parser.epilog = "Runs whose recipes differ only in the seed share a row, with their mean and their range."
-    parser.add_argument("models", metavar="MODEL", nargs="+", help="a model's folder, or its name on the Hub")
+    parser.add_argument("models", metavar="MODEL", nargs="+", help=MODEL_HELP)
     parser.add_argument("--lengths", metavar="N", nargs="+", type=positive, required=True, help="in the task's unit")
     parser.add_argument("--count", metavar="N", type=positive, default=100, help="examples to draw for each length")
     parser.add_argument("--json", action="store_true", help="print the scores as JSON")

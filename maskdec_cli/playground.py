@@ -6,12 +6,12 @@ from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-from maskdec_cli import command_parser
+from maskdec_cli import MODEL_HELP, command_parser
 
 
 def main(argv: Sequence[str]) -> None:
     parser = command_parser("playground")
-    parser.add_argument("model", metavar="MODEL", help="a model's folder, or its name on the Hub")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("folder", metavar="DIR", type=Path, help="where to write index.html")
     parser.add_argument("--example", metavar="TEXT", help="the input that the page opens with")
     parser.add_argument("--offline", action="store_true", help="put ONNX Runtime into the page, which needs npm")

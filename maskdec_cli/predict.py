@@ -7,7 +7,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
-from maskdec_cli import command_parser
+from maskdec_cli import MODEL_HELP, command_parser
 from maskdec_cli.answer_lines import Faults, Groups, numbered, write_answers
 from maskdec_cli.console import quick_imports
 from maskdec_cli.input_lines import arriving_lines, typed_lines
@@ -66,7 +66,7 @@ def loaded_answerer(location: str, device: str | None, **settings: Any) -> Itera
 
 def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser = command_parser("predict")
-    parser.add_argument("model", metavar="MODEL", help="a model's folder or its name on the Hub, or an export")
+    parser.add_argument("model", metavar="MODEL", help=f"an export, {MODEL_HELP}")
     parser.add_argument("texts", metavar="TEXT", nargs="*", default=[], help="inputs, such as 1+100")
     parser.add_argument("--input", metavar="FILE", help="one input a line (default without TEXT: standard input)")
     parser.add_argument("--beams", type=_beam_count, metavar="N", help="search with N beams (default: greedy)")

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Sequence
 
-from maskdec_cli import command_parser
+from maskdec_cli import MODEL_HELP, command_parser
 from maskdec_cli.console import quick_imports
 from maskdec_cli.options import add_device_option
 from maskdec_cli.reading import add_format_options, format_options
@@ -12,7 +12,7 @@ from maskdec_cli.reading import add_format_options, format_options
 def main(argv: Sequence[str]) -> int:
     parser = command_parser("prove")
     parser.epilog = "For a task of your own, --function or --data gives a check of the contexts that examples meet."
-    parser.add_argument("model", metavar="MODEL", help="a model folder or Hub id")
+    parser.add_argument("model", metavar="MODEL", help=MODEL_HELP)
     parser.add_argument("--function", metavar="FILE:NAME", help="your own function, to draw short and longer examples")
     parser.add_argument("--data", metavar="FILE", help="pairs with known answers")
     parser.add_argument("--max-contexts", type=int, metavar="N", help="refuse more contexts (default: 5 million)")

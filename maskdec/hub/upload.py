@@ -13,6 +13,7 @@ from huggingface_hub.utils import validate_repo_id
 from maskdec.hub.card import describe_model, render_card
 from maskdec.hub.files import HIDING_FILES
 from maskdec.loading import load_model
+from maskdec.ready import located
 from maskdec_io import migrations
 from maskdec_io.hub import HOW_TO_LOG_IN, explain, retrying
 from maskdec_io.written import LIST, WrittenFiles, checksums, in_the_way, list_bytes
@@ -29,7 +30,7 @@ def push_model(
     The model is loaded and saved afresh, and only that copy is sent. So whatever else lies in `folder` stays there.
     In the repository, only what maskdec wrote is replaced, unless `force` is set. `owner/name@branch` names a branch.
     """
-    folder, (repo_id, _, branch) = Path(folder), repo_id.partition("@")
+    folder, (repo_id, _, branch) = Path(located(folder)), repo_id.partition("@")
     _check_request(folder, repo_id)
     model, tokenizer = load_model(folder)
     facts, api = describe_model(folder, model, tokenizer), HfApi(library_name="maskdec")

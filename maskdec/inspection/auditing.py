@@ -10,6 +10,7 @@ import torch
 import transformers
 
 import maskdec_audit
+from maskdec.ready import located
 from maskdec_audit.tiny import tiny_model
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.patterns import parse_pattern
@@ -48,7 +49,7 @@ def load_any_model(name: str, *, dtype: str, attention: str | None, trust_remote
 
     Only safetensors weights are read, and with `tiny` none at all.
     """
-    path = Path(name)
+    path = Path(name := located(name))
     if path.is_file() and not (tiny and path.suffix == ".json"):
         raise MaskDecError(f"{name} is a file; give the folder that holds config.json and the weights")
     if not path.exists() and (path.is_absolute() or name.startswith(".") or len(path.parts) > 2):

@@ -12,6 +12,7 @@ from safetensors import SafetensorError, safe_open
 
 from maskdec.data.pairs import Pair
 from maskdec.loading import load_model
+from maskdec.ready import located
 from maskdec.tasks import Task
 from maskdec.tasks.pairs import PairCorpus
 from modeling_maskdec.errors import MaskDecError
@@ -33,7 +34,7 @@ class Ancestry:
         if start_from is None:
             return cls()
         try:
-            with safe_open(Path(start_from, FILE), "numpy") as stored:
+            with safe_open(Path(located(start_from), FILE), "numpy") as stored:
                 if stored.metadata()["weights"] == checksum(load_model(start_from)[0]):
                     sources, tasks = stored.get_tensor("sources").tolist(), stored.metadata()["tasks"].split()
                     return cls(frozenset(sources), frozenset(tasks))
