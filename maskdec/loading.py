@@ -105,7 +105,8 @@ def _load_tokenizer(location: str, config: MaskDecConfig) -> MaskDecTokenizer:
         raise MaskDecError(f"the tokenizer's files are not valid ({error!r})") from error
     if len(tokenizer) > config.vocab_size:
         raise MaskDecError(f"the tokenizer has {len(tokenizer)} symbols, but the model only {config.vocab_size}")
-    if config.format_version < FORMAT_VERSION and (reverse := migrations.direction(vars(config), location)) is not None:
+    fields = dict(vars(config))
+    if config.format_version < FORMAT_VERSION and (reverse := migrations.direction(fields, location)) is not None:
         require_same("reverse", "recipe.yaml", reverse, "tokenizer_config.json", tokenizer.reverse)
     return tokenizer
 

@@ -91,11 +91,12 @@ def check(model: Any, tokenizer: Any, pairs: Iterable[Pair] = (), function: Any 
     """Run every context of the pairs, and of examples that the function draws at the trained lengths and beyond."""
     require_bounded(model.config)
     _require_plain_decoding(model)
-    pairs, task = [Example(*pair) for pair in pairs], _own_task(model.config, function)
+    given: list[Pair] = [Example(*pair) for pair in pairs]
+    task = _own_task(model.config, function)
     if function is not None:
         longer = replace(task, min_length=task.max_length + 1, max_length=LONGER * task.max_length)
-        pairs += task.training_rows(0, DRAWN) + longer.training_rows(0, DRAWN_LONGER)
-    pairs = list(dict.fromkeys(pairs))
+        given += task.training_rows(0, DRAWN) + longer.training_rows(0, DRAWN_LONGER)
+    pairs = list(dict.fromkeys(given))
     if not pairs:
         raise MaskDecError("A check needs pairs or a function.")
     examples = Examples.encode(pairs, tokenizer, task)
@@ -207,7 +208,7 @@ def _require_plain_decoding(model: Any) -> None:
 
 def _batches(cases: Iterable[Case]) -> Iterator[list[Case]]:
     """Cases with the same number of tokens."""
-    waiting = defaultdict(list)
+    waiting: dict[int, list[Case]] = defaultdict(list)
     for case in cases:
         batch = waiting[len(case.tokens)]
         batch.append(case)

@@ -16,7 +16,8 @@ PROMPT = "> "
 
 def arriving_lines(stream: Any) -> Iterator[list[str]]:
     """The whole lines that have arrived: thousands at a time from a file, or one from a program that waits."""
-    block, pending = stream.read1(BLOCK_BYTES), []
+    block = stream.read1(BLOCK_BYTES)
+    pending: list[str] = []
     by_mark = codecs.getincrementaldecoder(json.detect_encoding(block))("surrogateescape")  # by its byte-order mark
     decoder = io.IncrementalNewlineDecoder(by_mark, translate=True)
     while True:

@@ -27,7 +27,7 @@ def read_folder(folder: Path) -> tuple[SimpleNamespace, PlainTokenizer, int | No
         )
     try:
         spelling, backend = _read_json(folder, "tokenizer_config.json"), _read_json(folder, "tokenizer.json")
-        if version < FORMAT_VERSION:
+        if version != FORMAT_VERSION:
             settings = migrated_export(settings, spelling, backend)
         config, tokenizer = SimpleNamespace(**settings["config"]), PlainTokenizer(spelling, backend)
         _require_agreement(folder, config, DEFAULT_SETTINGS | {"working": []} | spelling, tokenizer.get_vocab())

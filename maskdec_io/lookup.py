@@ -21,5 +21,6 @@ def read_entries(path: Any, **options: Any) -> list[Entry]:
     try:
         reading = read_and_describe(path, None, FileFormat(**options))
     except NoDelimiterError:
-        reading = read_and_describe(path, None, FileFormat(**{"format": "lexicon"} | options))
+        options.setdefault("format", "lexicon")
+        reading = read_and_describe(path, None, FileFormat(**options))
     return [Entry(0, *pair, reading.weights.get(pair)) for pair in reading.pairs]

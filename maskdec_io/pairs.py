@@ -42,7 +42,8 @@ def read_pairs(data: PairData, split: str | None = None, file_format: FileFormat
 
 
 def read_and_describe(data: PairData, split: str | None, file_format: FileFormat) -> Reading:
-    pairs, weights, tables = [], {}, {}
+    pairs, tables = [], {}
+    weights: dict[Pair, float] = {}
     doubts: list[str] = []
     for pair, cells, table in each_pair(data, split, file_format, doubts.append):
         pairs.append(pair)

@@ -17,7 +17,7 @@ from .counters import PROMPT, Layout
 from .inputs import Steps, check_source, lay_out_source
 from .layers import DecoderLayer, EncoderLayer
 from .masks import create_causal_mask, create_cross_mask, create_pad_mask
-from .narrowing import Narrowing
+from .narrowing import Mask, Narrowing, SparseMask
 from .positions import Rotation, sinusoids
 from .walking import allowed_tokens, at_head
 
@@ -141,6 +141,7 @@ class MaskDecDecoder(Stack):
         queries, keys, readable = steps.layout, steps.key_layout, self.is_readable(output_attentions)
 
         # The causal mask has T by T cells, so a long answer under a sparse pattern applies `is_causal` in tiles.
+        self_mask: Mask | SparseMask | None
         self_mask = self.narrow.in_tiles(steps.pad_mask, queries, keys, steps.custom_mask, readable)
         if self_mask is None:
             causal_mask = create_causal_mask(steps.input_ids, steps.past_length, key_length=keys.length)

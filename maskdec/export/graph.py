@@ -123,7 +123,8 @@ def _to_graph(inputs: list[Any], outputs: list[Any], results: list[Value], depth
     def local(value: Value) -> str:
         return value.name if value.constant is None or value.constant.size >= SHARED_FROM else f"{value.name}@{depth}"
 
-    nodes, constants = {}, {}
+    nodes: dict[str, onnx.NodeProto] = {}
+    constants: dict[str, onnx.TensorProto] = {}
     for value in _in_order(results, depth):
         if value.constant is not None:
             home = weights if local(value) == value.name else constants

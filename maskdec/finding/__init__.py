@@ -62,7 +62,8 @@ def find_masks(data: Any = None, *, function: Callable[..., Any] | str | None = 
     if (data is None) == (function is None):
         raise MaskDecError("find_masks takes either data or a function")
     task, pairs = _read(data, settings) if function is None else _drawn(function, settings)
-    task = replace(task, **{side: mark for side, mark in _separators(pairs).items() if side not in settings})
+    separators: dict[str, Any] = {side: mark for side, mark in _separators(pairs).items() if side not in settings}
+    task = replace(task, **separators)
     exact = function is not None
     searches = [Search(_steps(task, pairs, reverse), exact) for reverse in (False, True)]
     mask = _best([search.grow() for search in searches], exact)
@@ -89,7 +90,8 @@ def _drawn(function: Any, settings: dict[str, Any]) -> tuple[FoundTask, list[Pai
     file, _, name = str(function).rpartition(":")
     if isinstance(function, str) and Path(file).is_file():
         function = f"{Path(file).resolve()}:{name}"
-    task = FoundFunction(function=function, **{"max_length": SHORT} | settings)
+    lengths: dict[str, Any] = {"max_length": SHORT}
+    task = FoundFunction(function=function, **lengths | settings)
     pairs = list(dict.fromkeys(task.training_rows(0, DRAWN_PAIRS)))
     if len(pairs) < FEWEST_DRAWN and "max_length" not in settings:
         return _drawn(function, settings | {"max_length": LONGER})
@@ -135,8 +137,8 @@ def _recipe(task: FoundTask, found: dict[str, Any], mask: Mask) -> dict[str, Any
     """One decoder layer that reads the source's embeddings, so that a step sees its keys and nothing else."""
     given = {one.name: getattr(task, one.name) for one in fields(task) if getattr(task, one.name) != one.default}
     data = {name: value for name, value in given.items() if isinstance(value, str | int | float | dict)}
-    model = {"d_model": 64, "encoder_layers": 0, "decoder_layers": 1, "num_attention_heads": 8, "ffn_dim": 256}
-    model |= {"positions": "none", "offset_bias": True, "null_key": True, **mask.settings()}
+    model: dict[str, Any] = {"d_model": 64, "encoder_layers": 0, "decoder_layers": 1, "num_attention_heads": 8}
+    model |= {"ffn_dim": 256, "positions": "none", "offset_bias": True, "null_key": True, **mask.settings()}
     model |= {"max_source_length": 1_000_000, "warn_on_long_input": False}
     steps = min(max(round(0.6 * mask.tally.count**0.4), 3) * 100, MOST_STEPS)  # rare contexts are learned last
     training = {"steps": steps, "batch_size": 64, "sorted_batches": 4, "optimizer": "muon", "muon_learning_rate": 0.03}

@@ -50,7 +50,8 @@ class Mask:
     @cached_property
     def tally(self) -> Tally:
         """A token in two spans counts for the wider alone, as it does in the model's offset bias."""
-        steps, taken = self.steps, []
+        steps = self.steps
+        taken: list[Array] = []
         contexts = steps.contexts([PREVIOUS])
         for span in sorted(self.spans, key=lambda span: span.last - span.first.shift)[::-1]:
             for key in span.members():

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from functools import reduce
 from itertools import combinations
 
 import numpy as np
@@ -74,7 +75,7 @@ class Search:
             for key in {key for move in ranked for key in move}:
                 shown[key] = steps.contexts([key], tried)
             old, base = before.conflict(), contexts[tried]
-            gains = {move: _gain(old, Tally(sum(map(shown.get, move), base), before.wanted)) for move in ranked}
+            gains = {move: _gain(old, Tally(sum(map(shown.__getitem__, move), base), before.wanted)) for move in ranked}
             ranked = sorted(ranked, key=lambda move: -gains[move] / (100 + sum(2 + key.cost for key in move)))
             ranked = ranked[:FINALISTS]
         return next((move for move in ranked if gains[move] > self._chance(before)), None)
@@ -82,7 +83,7 @@ class Search:
     def _pruned(self, keys: Keys) -> Keys:
         steps, shown = self.steps, {key: self.steps.contexts([key]) for key in keys}
         for key in sorted(keys[1:], key=lambda key: -key.cost):
-            contexts = sum(shown.values())
+            contexts = reduce(np.add, shown.values())
             without = Tally(contexts - shown[key], steps.wanted)
             (disputed,) = ((without.agree < without.share) & self._trusted(without)).nonzero()
             if len(disputed):

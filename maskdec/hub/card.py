@@ -71,9 +71,11 @@ def render_card(repo_id: str, facts: dict[str, Any], existing: str | None = None
     name = repo_id.rpartition("/")[2]
     try:
         card = RepoCard(existing or f"---\n{{}}\n---\n# {_literal(name)}\n")
-        metadata = _metadata(card.data.to_dict(), name, facts["scores"]) | ({"license": license} if license else {})
+        metadata = _metadata(card.data.to_dict(), name, facts["scores"])
     except (ValueError, KeyError, TypeError, yaml.YAMLError) as error:
         raise MaskDecError(f"the metadata in the repository's README.md is not valid ({error!r:.200})") from error
+    if license:
+        metadata["license"] = license
     text = card.text if START in card.text else migrations.card(card.text, START + END)
     before, _, rest = text.partition(START)
     parts = before, START, _filled_template(facts, repo_id), END, rest.rpartition(END)[2]

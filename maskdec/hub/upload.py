@@ -20,6 +20,7 @@ from maskdec_io.written import LIST, WrittenFiles, checksums, in_the_way, list_b
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 CARD = "README.md"
+MESSAGE = "Upload a maskdec model"
 
 
 def push_model(
@@ -51,8 +52,9 @@ def push_model(
             *map(CommitOperationDelete, stale),
         ]
         # With its parent named, the commit fails if somebody has changed files since they were compared.
-        place = {"revision": branch or None, "parent_commit": before.sha}
-        api.create_commit(repo.repo_id, operations, commit_message="Upload a maskdec model", **place)
+        api.create_commit(
+            repo.repo_id, operations, commit_message=MESSAGE, revision=branch or None, parent_commit=before.sha
+        )
         return f"{repo}/tree/{branch}" if branch else str(repo)
 
     with TemporaryDirectory() as staged, TemporaryDirectory() as mirror:

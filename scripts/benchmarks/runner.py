@@ -17,7 +17,7 @@ class Runner(ExitStack):
     def __init__(self, tables: list[Table], rounds: int) -> None:
         super().__init__()
         self.rounds = rounds
-        needs = {}
+        needs: dict[str, str] = {}
         for system, job in (item for table in tables for case in table.cases for item in case.jobs.items()):
             needs.setdefault(system, job.build)
             if job.beforehand:
