@@ -12,7 +12,7 @@ from modeling_maskdec.errors import MaskDecError
 try:
     import onnx
 except ImportError as error:
-    raise MaskDecError("Exporting needs ONNX: pip install 'maskdec[export]'") from error
+    raise MaskDecError("Exporting needs ONNX: pip install onnx onnxruntime sympy") from error
 
 from maskdec.export.bundle import PACKAGE, SCRIPT, write_code
 from maskdec.export.calibration import recorded_ranges

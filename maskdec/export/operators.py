@@ -180,7 +180,7 @@ def filled_with(number: int) -> Callable[..., Traced]:
 
 VIEWS = "view", "view_as", "reshape", "flatten", "unflatten", "unsqueeze", "contiguous", "alias", "clone", "to"
 ARITHMETIC = {"add": "Add", "sub": "Sub", "mul": "Mul", "div": "Div", "remainder": "Mod", "neg": "Neg", "abs": "Abs"}
-ARITHMETIC |= {"minimum": "Min", "sin": "Sin", "cos": "Cos", "relu": "Relu"}
+ARITHMETIC |= {"minimum": "Min", "sin": "Sin", "cos": "Cos", "relu": "Relu", "tanh": "Tanh", "sigmoid": "Sigmoid"}
 LOGIC = {"__and__": "And", "__or__": "Or", "bitwise_not": "Not"}
 COMPARISONS = {"eq": "Equal", "lt": "Less", "le": "LessOrEqual", "gt": "Greater", "ge": "GreaterOrEqual"}
 
@@ -190,6 +190,8 @@ OPERATORS: dict[str, Callable[..., Any]] = {
     **{name: partial(compare, operator) for name, operator in COMPARISONS.items()},
     "ne": lambda result, *operands: elementwise("Not", result, compare("Equal", result, *operands)),
     **dict.fromkeys(("floor_divide", "__floordiv__"), floor_divide),
+    "gelu": lambda result, tensor, **options: result.of(op.Gelu(tensor.value, **options), tensor.stored),
+    "silu": lambda result, tensor: elementwise("Mul", result, tensor, elementwise("Sigmoid", result, tensor)),
     "where": where,
     "masked_fill": lambda result, tensor, mask, value: where(result, mask, value, tensor),
     "clamp": clamp,

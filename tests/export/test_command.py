@@ -154,3 +154,18 @@ def test_an_edited_direction_is_noticed(model, tmp_path):
     file.write_text(json.dumps(settings | {"reverse": not settings["reverse"]}))
     with pytest.raises(MaskDecError, match="the files disagree: reverse is"):
         Predictor(tmp_path)
+
+
+def test_an_edited_layer_is_exported_as_edited_or_refused_by_name(tmp_path):
+    model, functional = tiny_model(encoder_layers=0, decoder_layers=1), torch.nn.functional
+    model.generation_config.max_new_tokens = 4
+    (layer,) = model.model.decoder.layers
+    layer.fc1.register_forward_hook(lambda *call: functional.gelu(call[2]) + functional.silu(call[2]).tanh())
+    export_model(model, MaskDecTokenizer(), tmp_path / "edited", texts=TEXTS[:1])
+    answerers = Predictor(tmp_path / "edited").answerer, model_answerer(model, MaskDecTokenizer(), return_scores=True)
+    exported, own = ([output.score for (output,) in answerer.run(TEXTS)] for answerer in answerers)
+    assert exported == pytest.approx(own, abs=1e-4)
+
+    layer.fc2.register_forward_hook(lambda *call: functional.softplus(call[2]))
+    with pytest.raises(MaskDecError, match=r"softplus.*cannot write"):
+        export_model(model, MaskDecTokenizer(), tmp_path / "refused", texts=TEXTS[:1])

@@ -13,6 +13,7 @@ from support import STORED, tiny_model
 from maskdec import At, Chunked, MaskDecTokenizer, Segments, Strided, When, Window
 from maskdec.export import export_model
 from maskdec.loading import load_model
+from maskdec.ready import READY_MODELS
 from maskdec.training import load_recipe
 from maskdec.training.models import new_model
 from modeling_maskdec.answering import shown_answer
@@ -42,6 +43,7 @@ TEXTS = {
     "long-addition": problems("+", 300),
     "long-subtraction": problems("-", 150),
     "long-multiplication": problems("*", 16),
+    "calculator": lambda random: f"({problems('+-*', 6)(random)})*-{problems('+-*', 3)(random)}",
     "copy": strings(LETTERS, 100),
     "reverse": strings(LETTERS, 300),
     "parity": strings("01", 100),
@@ -63,7 +65,9 @@ OTHER_SETTINGS = {
 
 
 def model_of(recipe):
-    """A trained model if a release stored one, and else one with random weights."""
+    """A trained model if one ships or a release stored one, and else one with random weights."""
+    if recipe in READY_MODELS:
+        return load_model(recipe)
     for release in STORED, STORED.with_name("v1"):
         if (release / recipe).is_dir():
             return load_model(release / recipe)
