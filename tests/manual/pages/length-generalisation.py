@@ -1,0 +1,3 @@
+def prepare(page, request):
+    page.skipped.append("^maskdec prove")  # tests/test_proof.py runs it
+    page.training_options = ["--training.steps", "2", "--data.validation_size", "4", "--data.test_size", "4"]
