@@ -16,7 +16,7 @@ import yaml
 from maskdec.data.pairs import Pair
 from maskdec.evaluation import Evaluation, evaluate, percent
 from maskdec.loading import load_model
-from maskdec.tasks import recorded_task, task_record
+from maskdec.tasks import recorded_task
 from maskdec.tasks.function import FunctionTask
 from maskdec.tasks.task import Task
 from maskdec.threads import sharing_cores
@@ -93,7 +93,7 @@ def _task(location: str, config: Any, function: Callable[..., Any] | str | None)
     try:
         if function is None:
             return replace(recorded_task(config), seed=0)
-        settings = (task_record(config) or {}).get("settings", {})
+        settings = (config.trained_task or {}).get("settings", {})
         trained = {name: settings[name] for name in ("min_length", "max_length") if name in settings}
         return FunctionTask(function=function, **trained)
     except MaskDecError as error:

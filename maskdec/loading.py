@@ -36,7 +36,7 @@ def load_model(
     location, device = located(path_or_repo), usable_device(device)
     try:
         _check_exists(location)
-        with _quiet():
+        with quiet():
             config = _load_config(location)
             tokenizer = _load_tokenizer(location, config)
             return _load_weights(location, config).to(device), tokenizer
@@ -154,7 +154,7 @@ def _one_line(error: Exception) -> str:
 
 
 @contextmanager
-def _quiet() -> Iterator[None]:
+def quiet() -> Iterator[None]:
     """Hide transformers' progress bar, and its report on faults that are raised as errors here."""
     verbosity = logging.get_verbosity()
     logging.set_verbosity_error()

@@ -1,7 +1,7 @@
 """The domains that tasks give their models. They need no torch, since stored models and exports get them too."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from modeling_maskdec.spelling import DIGITS
@@ -42,6 +42,13 @@ def text_domain(symbols: Iterable[str], longest: int, *, has_tags: bool, has_wor
     takes = "inputs like those of its training" + ", with tags after a tab" * has_tags
     domain = symbol_domain(symbols, math.ceil(GUESSED_LENGTH * longest))
     return domain | {"takes": takes, "guesses": True, "rules": rules}
+
+
+def pairs_domain(symbols: Collection[str], longest: int, *, has_tags: bool, has_words: bool) -> dict[str, Any]:
+    """Sources that have no letter, such as dates or expressions, are no natural text."""
+    if has_tags or any(map(str.isalpha, "".join(symbols))):
+        return text_domain(symbols, longest, has_tags=has_tags, has_words=has_words)
+    return symbol_domain(symbols, longest)
 
 
 def growth(source_lengths: Sequence[int], target_lengths: Sequence[int]) -> int:

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from maskdec_io.domains import operand_domain, symbol_domain, text_domain
+from maskdec_io.domains import operand_domain, pairs_domain, symbol_domain, text_domain
 from maskdec_io.written import Listed, checksums
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.spelling import FIXED_TOKENS, is_tag
@@ -76,10 +76,10 @@ def _domain(config: Fields, tokenizer: Fields) -> Fields | None:
         return operand_domain(operands) if config.get("trained_tokenizer") else None
     if not (symbols and longest):
         return None
-    if config["trained_task"]["name"] not in ("pairs", "words", "stream"):
+    kind = {"pairs": pairs_domain, "words": pairs_domain, "stream": text_domain}.get(config["trained_task"]["name"])
+    if kind is None:
         return symbol_domain(symbols, longest)
-    has_tags = any(map(is_tag, symbols))
-    return text_domain(symbols, longest, has_tags=has_tags, has_words=tokenizer.get("framed", False))
+    return kind(symbols, longest, has_tags=any(map(is_tag, symbols)), has_words=tokenizer.get("framed", False))
 
 
 def _task_of_version_1(config: Fields) -> Fields | None:

@@ -1,12 +1,10 @@
 """Text to ids and ids to text. It needs no torch or transformers, so an export spells by the same code."""
 
 import itertools
-import json
 import re
 import unicodedata
 from collections.abc import Callable, Collection, Iterable, Sequence
-from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from .spelling import TAGS_START, Spelling
 
@@ -173,11 +171,6 @@ class PlainTokenizer(TextCodec):
         for name in "pad_token", "unk_token", "bos_token", "eos_token":
             setattr(self, name, settings[name])
             setattr(self, f"{name}_id", self._ids[settings[name]])
-
-    @classmethod
-    def from_folder(cls, folder: str | Path) -> Self:
-        names = "tokenizer_config.json", "tokenizer.json"
-        return cls(*(json.loads(Path(folder, name).read_bytes()) for name in names))
 
     def get_vocab(self) -> dict[str, int]:
         return self._ids

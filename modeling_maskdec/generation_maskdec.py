@@ -12,6 +12,7 @@ from transformers import GenerationConfig, GenerationMixin
 
 from .cache import DecodingState, cache_field
 from .configuration_maskdec import MaskDecConfig
+from .counters import ABSENT, PROMPT, Layout
 from .decoding import decode_greedily
 from .domain import Domain, Tokens
 from .errors import MaskDecError, MaskDecWarning
@@ -154,9 +155,13 @@ class MaskDecGenerationMixin(GenerationMixin):
         return sequences.clone()  # an ordinary tensor, which callers may change or train on
 
     def _checked_sources(self, source: Tensor, kwargs: Settings, allow_unfamiliar: bool) -> Sequence[Tokens]:
-        """Each row's symbols. Of embeddings, only the number is known."""
+        """Each row's symbols, which the encoder's output has too. Of embeddings, only the number is known."""
         if source.is_floating_point():
-            return [ADDED_TOKEN * source.shape[1]] * len(source)
+            table = getattr(kwargs.get("encoder_outputs"), "source_layout", None)
+            ids = None if table is None else Layout(table)["ids"]
+            if ids is None or ((ids == ABSENT) | (ids == PROMPT)).any():
+                return [ADDED_TOKEN * source.shape[1]] * len(source)
+            source = ids
         real, rows = source != self.config.pad_token_id, source.tolist()
         if (mask := kwargs.get("attention_mask")) is not None:
             real = mask[:, -source.shape[1] :].bool()  # PEFT puts its prompt in front

@@ -10,7 +10,7 @@ from tokenizers import Regex, Tokenizer, decoders, models, pre_tokenizers, proce
 from transformers import BatchEncoding, TokenizersBackend
 
 from .agreement import check_tokenizer_files
-from .codec import TextCodec
+from .codec import DEFAULT_SETTINGS, TextCodec
 from .errors import MaskDecError
 from .spelling import FIXED_TOKENS, Normalization, Spelling
 from .tokenizer_json import tokenizer_json
@@ -68,22 +68,8 @@ class MaskDecTokenizer(TextCodec, TokenizersBackend):
             raise MaskDecError(
                 f"{kwargs['name_or_path']} lacks tokenizer.json or tokenizer_config.json: save the tokenizer too."
             )
-        settings: dict[str, Any] = {
-            "reverse": reverse,
-            "arithmetic": arithmetic,
-            "source_separator": source_separator,
-            "target_separator": target_separator,
-            "feature_separator": feature_separator,
-            "normalization": normalization,
-            "compose": compose,
-            "source_symbols": source_symbols,
-            "target_symbols": target_symbols,
-            "working": list(working),
-            "drop_leading_zeros": drop_leading_zeros,
-            "framed": framed,
-            "fold_case": fold_case,
-        }
-        symbols = list(symbols)
+        symbols, working = list(symbols), list(working)
+        settings = {name: value for name, value in locals().items() if name in DEFAULT_SETTINGS}
         self._configure(settings, vocab or symbols)
         if vocab is None:
             tokens = list(dict.fromkeys([*FIXED_TOKENS, *symbols]))

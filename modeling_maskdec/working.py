@@ -12,6 +12,10 @@ from .walking import with_steps
 
 IGNORED_LABEL = -100
 CANNOT_TEACH = "This model writes working before its answer, and training on labels that have none would ruin it"
+NEW_SYMBOL = (
+    "A target has a symbol that the tokenizer lacks, so the model would learn to write <unk>. To add new symbols, "
+    "run `maskdec train RECIPE --training.start_from MODEL --data.train NEW --data.mix OLD`."
+)
 
 
 def with_working(model: Any, labels: Tensor, input_ids: Tensor | None, attention_mask: Tensor | None) -> Tensor:
@@ -49,7 +53,12 @@ def with_working(model: Any, labels: Tensor, input_ids: Tensor | None, attention
 def refuse_plain_steps(config: Any, decoder_input_ids: Tensor | None) -> None:
     """For a Trainer that keeps the labels to itself, to compute the loss its own way."""
     marks = _working_ids(config)
-    if marks and decoder_input_ids is not None and marks.isdisjoint(decoder_input_ids.flatten().tolist()):
+    if decoder_input_ids is None or (not marks and config.trained_task is None):
+        return
+    steps = decoder_input_ids.flatten().tolist()
+    if not marks and config.unk_token_id in steps and torch.is_grad_enabled():
+        raise MaskDecError(NEW_SYMBOL)
+    if marks and marks.isdisjoint(steps):
         raise MaskDecError(
             f"{CANNOT_TEACH}. The model adds the working only if it computes the loss: leave out "
             "label_smoothing_factor and compute_loss_func."
@@ -65,10 +74,7 @@ def _refuse_new_symbols(config: Any, sources: list[list[int]], targets: list[lis
     unknown = config.unk_token_id
     for source, target in zip(sources, targets, strict=True):
         if target.count(unknown) > source.count(unknown) * config.copies_unknown_letters:
-            raise MaskDecError(
-                "A target has a symbol that the tokenizer lacks, so the model would learn to write <unk>. To add new "
-                "symbols, run `maskdec train RECIPE --training.start_from MODEL --data.train NEW --data.mix OLD`."
-            )
+            raise MaskDecError(NEW_SYMBOL)
 
 
 def _unpadded(rows: Tensor, pad: int) -> list[list[int]]:

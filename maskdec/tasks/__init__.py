@@ -7,10 +7,9 @@ from importlib import import_module
 from typing import Any
 
 from maskdec.tasks.task import Task
-from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
 
-__all__ = ["Task", "recorded_task", "task_named", "task_record"]
+__all__ = ["Task", "recorded_task", "task_named"]
 
 
 @cache
@@ -27,14 +26,9 @@ def task_named(name: object) -> type[Task]:
     return tasks[name]
 
 
-def task_record(config: MaskDecConfig) -> dict[str, Any] | None:
-    """The `name` and the `settings` of the task that a model was trained on, if its config tells."""
-    return config.trained_task
-
-
 def recorded_task(config: Any) -> Task:
     """The task that a model was trained on. No file is read and no code is imported for it."""
-    record = task_record(config)
+    record = config.trained_task
     if record is None:
         raise MaskDecError("the model's config does not record its task")
     try:

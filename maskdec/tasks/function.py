@@ -55,6 +55,16 @@ class DrawnTask(GeneratedTask):
         rows: list[Pair] = [example for first in firsts for example in self._chunk(first)]
         return rows[start % CHUNK_ROWS :][: stop - start]
 
+    def target_ids(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> list[list[int]]:
+        """A source with a new symbol stays outside the domain, so only its target may have one too."""
+        rows, unknown = super().target_ids(pairs, tokenizer), tokenizer.unk_token_id
+        for pair, row in zip(pairs, rows, strict=True):
+            if unknown in row and unknown not in tokenizer.encode_texts([pair.source])[0]:
+                raise MaskDecError(
+                    f"the model could never write the target {quoted(pair.target)}: add its symbols with data.symbols"
+                )
+        return rows
+
     def candidates(self, split: str) -> Iterator[Example]:
         return self._examples(split, self.min_length, self.max_length)
 

@@ -20,7 +20,7 @@ from maskdec.tasks import task_named
 from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.arithmetic.problems import OPERATIONS, is_right, parse_problem
 from maskdec.tasks.task import Task
-from maskdec_io.domains import operand_domain, text_domain
+from maskdec_io.domains import operand_domain, pairs_domain
 from maskdec_io.pairs import Reading, read_and_describe
 from modeling_maskdec.domain import named, widened
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
@@ -133,7 +133,7 @@ class PairCorpus(FileFormat, Task):
 
     def model_facts(self) -> dict[str, Any]:
         splitter, symbols, longest = self._splitter, self._inventory[False], self._longest("train", target=False)
-        domain = text_domain(symbols, longest, has_tags=self.feature_column is not None, has_words=splitter.framed)
+        domain = pairs_domain(symbols, longest, has_tags=self.feature_column is not None, has_words=splitter.framed)
         if self._holds_sums:
             domain = operand_domain({operator: [1, 1] for operator in OPERATIONS if operator in symbols})
         facts: dict[str, Any] = {

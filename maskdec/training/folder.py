@@ -10,11 +10,14 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
+from maskdec.hub.card import RESULTS_FORMAT_VERSION
 from maskdec.hub.files import HIDING_FILES, MODEL_FILES
+from maskdec.loading import load_model
 from maskdec.training import ancestry
 from maskdec.training.recipe import Recipe, dotted_fields, load_recipe, to_yaml
 from maskdec_io import migrations
 from maskdec_io.written import LIST, WrittenFiles, checksum, checksums, in_the_way
+from modeling_maskdec import record
 from modeling_maskdec.errors import MaskDecError
 
 
@@ -75,14 +78,21 @@ class RunFolder:
             self._lock.release()
 
     def results(self) -> dict[str, Any] | None:
-        """What a finished run wrote."""
+        """What a finished run wrote. It is true only of the weights that the run saved."""
         if not self.results_file.exists():
             return None
         try:
             results = json.loads(self.results_file.read_bytes())
             summarise(results, self.path)
+            is_old = results["format_version"] < RESULTS_FORMAT_VERSION
         except (ValueError, KeyError, TypeError) as error:
             raise MaskDecError(f"the run has finished, but {self.results_file} is damaged ({error!r})") from error
+        weights = record.checksum(load_model(self.path)[0])
+        if (migrations.results(results, self.path, weights) if is_old else results).get("weights") != weights:
+            raise MaskDecError(
+                f"the run has finished, but a model has since been saved over its own in {self.path}, "
+                f"so the scores in {self.results_file.name} may not hold"
+            )
         return results
 
     def has_weights(self) -> bool:

@@ -1,11 +1,11 @@
 """Carries a saved model's vocabulary and weights into a new one. Symbols are only ever added."""
 
-import inspect
 from typing import Any
 
 import torch
 
 from maskdec.training.inheriting import SIZES
+from modeling_maskdec.codec import DEFAULT_SETTINGS
 from modeling_maskdec.configuration_maskdec import SIDES, MaskDecConfig
 from modeling_maskdec.domain import Fields, widened
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
@@ -14,13 +14,12 @@ from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 # Weights mean something else when one of these changes. Dropout, patterns and limits are free to.
 BOUND_TO_WEIGHTS = (*SIZES, "pre_norm", "positions", "learned_positions", "place_embeddings")
 FACTS_THAT_GROW = {"trained_source_length", "trained_target_length", "max_symbols_per_letter", "copies_unknown_letters"}
-TOKENIZER_SETTINGS = inspect.signature(MaskDecTokenizer).parameters.keys() - {"symbols", "vocab", "kwargs"}
 
 
 def grown_tokenizer(saved: MaskDecTokenizer, new: MaskDecTokenizer, keep_settings: bool) -> MaskDecTokenizer:
     """The saved tokens with their ids, and after them those that only the new data has."""
     tokens = dict.fromkeys(token for one in (saved, new) for token in one.convert_ids_to_tokens(range(len(one))))
-    settings = {name: getattr(saved if keep_settings else new, name) for name in TOKENIZER_SETTINGS}
+    settings = {name: getattr(saved if keep_settings else new, name) for name in DEFAULT_SETTINGS}
     for name in "source_symbols", "target_symbols":
         old, added = getattr(saved, name), getattr(new, name)
         settings[name] = None if old is None or added is None else sorted({*old, *added})  # None stands for all

@@ -6,19 +6,13 @@ from pathlib import Path
 
 import psutil
 import torch
-from transformers.utils import logging
 
-from maskdec.training.growing import (
-    TOKENIZER_SETTINGS,
-    clashes,
-    copy_weights,
-    grown_domain,
-    grown_facts,
-    grown_tokenizer,
-)
+from maskdec.loading import quiet
+from maskdec.training.growing import clashes, copy_weights, grown_domain, grown_facts, grown_tokenizer
 from maskdec.training.inheriting import SIZES
 from maskdec.training.mask_checks import needs_null_key
 from maskdec.training.recipe import Recipe
+from modeling_maskdec.codec import DEFAULT_SETTINGS
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.modeling_maskdec import MaskDecForConditionalGeneration
@@ -26,7 +20,7 @@ from modeling_maskdec.record import checksums
 from modeling_maskdec.tokenization_maskdec import MaskDecTokenizer
 
 ModelAndTokenizer = tuple[MaskDecForConditionalGeneration, MaskDecTokenizer]
-SPELLING_SETTINGS = TOKENIZER_SETTINGS - {"source_symbols", "target_symbols"}  # those two only decide warnings
+SPELLING_SETTINGS = DEFAULT_SETTINGS.keys() - {"source_symbols", "target_symbols"}  # those two grow with the data
 BYTES_A_PARAMETER = 8  # in main memory at the least: the weights, and the best ones so far
 BYTES_A_ROW = 100  # at the least, for a pair of Python strings
 
@@ -92,12 +86,10 @@ def _require_room_for_rows(recipe: Recipe) -> None:
 
 
 def save_model(model: MaskDecForConditionalGeneration, tokenizer: MaskDecTokenizer, folder: Path) -> None:
-    # transformers' bar would break up the run's own at every checkpoint.
-    hook = logging.set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{**kwargs, "disable": True}))
     try:
         model.config.trained_weights = checksums(model)
-        model.save_pretrained(folder)
-        tokenizer.save_pretrained(folder)
+        with quiet():  # transformers' bar would break up the run's own at every checkpoint
+            model.save_pretrained(folder)
+            tokenizer.save_pretrained(folder)
     finally:
         model.config.trained_weights = None  # the run goes on, and its facts hold for the later weights too
-        logging.set_tqdm_hook(hook)

@@ -1,14 +1,16 @@
 """An input gets the right answer or a refusal, and the same one on every route."""
 
+import ast
 import json
 import re
+from pathlib import Path
 from random import Random
 
 import pytest
 from support import STORED
 from transformers import AutoModel, AutoTokenizer, pipeline
 
-from maskdec import MaskDecError
+from maskdec import MaskDecError, ready_model
 from maskdec.export import export_model
 from maskdec.training import load_recipe
 from maskdec.training.models import new_model
@@ -18,15 +20,19 @@ from maskdec_io.predictor import Predictor
 pytestmark = pytest.mark.filterwarnings("ignore:An answer was cut")
 
 FIRST = STORED.with_name("v1")
-# Each recipe's stored model, with the most digits for each operator. The first two are stored barely trained.
+CALCULATOR = Path(ready_model("calculator"))
+BARELY_TRAINED = STORED / "addition", FIRST / "arithmetic"  # they must refuse the same, but their answers may be wrong
+# Each recipe's stored model, with the most digits for each operator.
 RECIPES = {
     STORED / "addition": {"+": 3},
     FIRST / "arithmetic": {"+": 5, "-": 5, "*": 2},
     FIRST / "long-addition": {"+": None},
     STORED / "long-subtraction": {"-": None},
     STORED / "long-multiplication": {"*": None},
+    CALCULATOR: None,
 }
 REPORTED = ["1+100=", "12*12=", "1000+1", "1+2+3", "007+5", "-5-3", "10-3-2", "2*3*4", " ", "1 2+3"]
+EXPRESSION = ast.Expression, ast.Constant, ast.BinOp, ast.UnaryOp, ast.Add, ast.Sub, ast.Mult, ast.UAdd, ast.USub
 ASK = """
 def ask(model, tokenizer, text):
     try:
@@ -43,21 +49,33 @@ def load(folder):
 
 
 def edited_problems(operators, count):
+    """Without operators, they are expressions."""
     random = Random(0)
     for _ in range(count):
-        text = [
-            *str(random.randrange(10 ** random.randint(1, 4))),
-            random.choice(operators),
-            *str(random.randrange(99)),
-        ]
+        a, b = random.randrange(10 ** random.randint(1, 4)), random.randrange(99)
+        text = f"{a}{random.choice(list(operators or '+-*'))}{b}"
+        text = list(text if operators else random.choice(["{}", "({})*3", "8-({})", "-({})*(2-7)"]).format(text))
         for _ in range(random.choice([1, 1, 2])):
             place = random.randint(0, len(text))
-            text[place : place + random.randint(0, 1)] = random.choice([*"00179+-*   =(.x７", "", ""])
+            text[place : place + random.randint(0, 1)] = random.choice([*"00179+-*   =().x７", "", ""])
         yield "".join(text)
+
+
+def right_value(expression):
+    """Python's, if it reads the text as whole numbers with +, -, * and parentheses. Leading zeros count for nothing."""
+    text = re.sub("(?<![0-9])0+(?=[0-9])", "", expression.replace("７", "7").rstrip("= ").strip())
+    try:
+        tree = ast.parse(text, mode="eval")
+    except SyntaxError:
+        return None
+    is_ours = set(text) <= set("0123456789+-*() ") and all(isinstance(node, EXPRESSION) for node in ast.walk(tree))
+    return str(eval(text)) if is_ours else None
 
 
 def right_answer(text, most_digits):
     """Python's, if the text is a problem of the model's kind."""
+    if most_digits is None:
+        return right_value(text)
     problem = re.fullmatch(r" *(0|[1-9][0-9]*) *([-+*]) *(0|[1-9][0-9]*)[ =]*", text.replace("７", "7"))
     if not problem or problem[2] not in most_digits:
         return None
@@ -75,14 +93,12 @@ def or_none(call, text):
 @pytest.mark.parametrize("folder", RECIPES, ids=lambda folder: folder.name)
 def test_a_slightly_edited_problem(folder, stranger, tmp_path, capsys):
     model, tokenizer = load(folder)
-    texts = [*REPORTED, *edited_problems(list(RECIPES[folder]), 50)]
-    answers, right = (
-        [ask(model, tokenizer, text) for text in texts],
-        [right_answer(text, RECIPES[folder]) for text in texts],
-    )
+    texts = [*REPORTED, *edited_problems(RECIPES[folder], 50)]
+    answers = [ask(model, tokenizer, text) for text in texts]
+    right = [right_answer(text, RECIPES[folder]) for text in texts]
     assert [answer is None for answer in answers] == [answer is None for answer in right]
     assert min(right.count(None), len(texts) - right.count(None)) >= 8
-    assert answers == right or not folder.name.startswith("long")
+    assert answers == right or folder in BARELY_TRAINED
 
     pipe = pipeline("maskdec", model, tokenizer=tokenizer)
     assert [or_none(lambda text: pipe(text)[0]["generated_text"], text) for text in texts] == answers
@@ -111,6 +127,8 @@ def test_a_refusal_names_what_the_model_takes_and_can_be_overridden(capsys):
     batch = tokenizer(["5-3", "10-3-2"], padding=True, padding_side="left", return_tensors="pt")
     with pytest.raises(MaskDecError, match=r"'10-3-2' has a second operator, at character 5 .* takes a-b, where"):
         model.generate(**batch)
+    with pytest.raises(MaskDecError, match="'10-3-2' has a second operator"):
+        model.generate(encoder_outputs=model.get_encoder()(**batch))
     assert len(model.generate(**batch, allow_unfamiliar=True)) == 2
     assert main(["predict", str(STORED / "long-subtraction"), "-5-3", "3-5"]) == 2
     out, err = capsys.readouterr()

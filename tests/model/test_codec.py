@@ -1,6 +1,7 @@
 """The tokenizer without transformers spells as the one with it."""
 
 import inspect
+import json
 
 import pytest
 from hypothesis import given
@@ -25,7 +26,8 @@ def both(request, tmp_path_factory):
     tokenizer, folder = MaskDecTokenizer(**SETTINGS[request.param]), tmp_path_factory.mktemp("tokenizer")
     tokenizer.add_tokens(["<own>"])
     tokenizer.save_pretrained(folder)
-    return tokenizer, PlainTokenizer.from_folder(folder)
+    stored = (json.loads((folder / name).read_bytes()) for name in ("tokenizer_config.json", "tokenizer.json"))
+    return tokenizer, PlainTokenizer(*stored)
 
 
 @given(text=st.lists(st.sampled_from(PIECES)).map("".join), ids=st.lists(st.integers(0, 25)), target=st.booleans())

@@ -1,7 +1,7 @@
-"""Store the fixtures of a release: `python tests/released/store.py FOLDER [RUNS]`, run with that release's code.
+"""Store the fixtures of a release: `python tests/released/store.py FOLDER`, run with that release's code.
 
-Each recipe gives a small model with its logits and answers. One that is trained already may be given as RUNS/RECIPE.
-One model is exported. One run is stopped half way, and also run to its end.
+Each recipe gives a small model with its logits and answers. One model is exported. One run is stopped half way, and
+also run to its end.
 """
 
 import json
@@ -27,10 +27,6 @@ WORDS = [first + vowel + last for first in "bcdlmpst" for vowel in "aeiou" for l
 SMALL = {"model.d_model": 24, "model.ffn_dim": 32, "training.steps": 200, "training.batch_size": 32}
 MODELS = {
     "addition": (SMALL, SUMS),
-    "long-subtraction": ({}, ["100-1", "7-7", "12-345", "1" + "0" * 40 + "-1"]),
-    "long-multiplication": ({}, ["12*34", "0*5", "999*999", "123456789012*98"]),
-    "reverse": (SMALL, ["abc", "hgfedcba"]),
-    "pairs": (SMALL | {"data.train": "words.tsv"}, ["box", "dish", "mock"]),
     "words": (SMALL | {"data.train": "words.tsv"}, ["box", "dish", "MOCK"]),
 }
 STOPPED = SMALL | {"model.d_model": 16, "training.steps": 12, "training.warmup_steps": 2, "training.evaluate_every": 4}
@@ -43,9 +39,8 @@ def phones(word):
 
 @torch.no_grad()
 def store_model(name, overrides, sources, folder):
-    if not Path(name).exists():
-        with torch.enable_grad():
-            train(load_recipe(name, overrides), name)
+    with torch.enable_grad():
+        train(load_recipe(name, overrides), name)
     shutil.copytree(name, folder, ignore=LEFT_OUT)
     shutil.rmtree(folder / "checkpoints")
     model, tokenizer = load_model(name)
@@ -76,8 +71,6 @@ def store_stopped_run(folder):
 if __name__ == "__main__":
     release = Path(sys.argv[1]).resolve()
     with tempfile.TemporaryDirectory() as scratch:
-        for runs in sys.argv[2:]:
-            shutil.copytree(runs, scratch, dirs_exist_ok=True)
         os.chdir(scratch)
         Path("words.tsv").write_text("".join(f"{word}\t{phones(word)}\n" for word in WORDS), encoding="utf-8")
         for name, (overrides, sources) in MODELS.items():

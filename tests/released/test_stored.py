@@ -16,6 +16,7 @@ from maskdec.training import load_recipe
 from maskdec.training.models import new_model
 from maskdec_cli import main
 from maskdec_io.predictor import Predictor
+from modeling_maskdec.record import RECORD
 
 RELEASES = sorted(Path(__file__).parent.glob("v*"))
 MODELS = sorted(path.parent for release in RELEASES for path in release.glob("*/answers.json"))
@@ -37,6 +38,14 @@ def test_a_stored_model_gives_the_same_logits_and_answers(folder, capsys):
     torch.testing.assert_close(logits, expected["logits"], atol=1e-4, rtol=0)
     assert main(["predict", str(folder), *answers]) == 0
     assert capsys.readouterr().out.splitlines() == list(answers.values())
+
+
+@pytest.mark.parametrize("folder", MODELS, ids=named)
+def test_a_stored_model_keeps_what_its_training_measured(folder):
+    """From version 3 on, that takes the same checksum of the weights."""
+    stored, config = json.loads((folder / "config.json").read_bytes()), AutoModel.from_pretrained(folder).config
+    measured = {name: stored[name] for name in RECORD if stored.get(name) is not None}
+    assert measured and {name: getattr(config, name) for name in measured} == measured
 
 
 @pytest.mark.parametrize("folder", MODELS, ids=named)

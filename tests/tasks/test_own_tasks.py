@@ -8,6 +8,7 @@ from training.runs import TINY
 
 from maskdec import MaskDecError, MaskDecWarning
 from maskdec.tasks.function import FunctionTask, Parity
+from maskdec.tasks.generated import Example
 from maskdec.tasks.stream import HEAD_ROWS, StreamTask
 from maskdec.training import load_recipe, train
 from maskdec.training.batches import training_batches
@@ -132,6 +133,15 @@ def test_a_symbol_that_turns_up_late_gets_a_warning_that_names_the_cure():
     with pytest.warns(MaskDecWarning, match="'é'.*data.symbols"):
         task.target_ids(task.training_rows(7000, 7001), task.tokenizer(False))
     assert "é" in StreamTask(stream=late, symbols="é").tokenizer(False).get_vocab()
+
+
+def test_a_target_that_the_model_could_never_write_is_refused():
+    task = FunctionTask(function=shout)
+    tokenizer, rare_source, rare_target = task.tokenizer(False), Example("é", "É"), Example("a", "É")
+    with pytest.warns(MaskDecWarning, match="data.symbols"):
+        task.target_ids([rare_source], tokenizer)
+        with pytest.raises(MaskDecError, match=r"never write the target 'É'.*data\.symbols"):
+            task.target_ids([rare_source, rare_target], tokenizer)
 
 
 def test_generators_datasets_and_files_stream_the_same_rows(own_file, tmp_path):

@@ -8,7 +8,7 @@ from training.runs import TINY
 
 from maskdec import MaskDecError
 from maskdec.loading import load_model
-from maskdec.tasks import recorded_task, task_record
+from maskdec.tasks import recorded_task
 from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.pairs import PairCorpus
 from maskdec.training import load_recipe, train
@@ -70,7 +70,7 @@ def test_a_saved_model_records_its_task_without_its_files(tmp_path):
 
 def test_a_model_of_pairs_records_no_path(words):
     config = new_model(load_recipe(TINY, {"data.train": words}))[0].config
-    assert task_record(config)["name"] == "pairs"
+    assert config.trained_task["name"] == "pairs"
     assert "words.tsv" not in json.dumps(config.to_dict())
     with pytest.raises(MaskDecError, match="trained on pairs"):
         recorded_task(config)

@@ -68,6 +68,16 @@ def test_overwrite_refuses_a_folder_that_is_not_just_a_run(finished, capsys, nam
     assert contents(finished) == before
 
 
+def test_resuming_shows_no_score_of_weights_that_are_gone(finished, capsys):
+    model, _ = load_model(finished)
+    model.lm_head.bias.data += 1
+    model.save_pretrained(finished)
+    before = contents(finished)
+    assert run(finished, *NO_DROPOUT, "--resume") == 2
+    out, err = capsys.readouterr()
+    assert not out and "has since been saved over" in err and contents(finished) == before
+
+
 def test_resuming_a_finished_run_without_its_checkpoints_changes_nothing(finished, capsys):
     shutil.rmtree(finished / "checkpoints")
     before = contents(finished)

@@ -77,6 +77,7 @@ def test_plain_labels_have_the_loss_of_the_tasks_own_rows(recipe, side):
         ("words", ("box", "b o k s"), {"label_smoothing_factor": 0.1}, "leave out label_smoothing_factor"),
         ("words", ("box", "b o ɬ"), {}, "tokenizer lacks.*--training.start_from"),
         ("pairs", ("box", "b o ɬ"), {}, "tokenizer lacks.*--training.start_from"),
+        ("pairs", ("box", "b o ɬ"), {"label_smoothing_factor": 0.1}, "tokenizer lacks.*--training.start_from"),
     ],
 )
 def test_what_cannot_be_taught_is_refused_before_a_weight_changes(name, pair, settings, cause, tmp_path):
@@ -194,6 +195,16 @@ def test_a_file_of_problems_makes_an_arithmetic_model_like_any_other(name, opera
     assert recorded_task(model.config).proof_cases(model.config).problems == f"a{operator}b"
     with pytest.raises(MaskDecError, match="This model takes"):
         answer(model, tokenizer, operator.join("123"))
+
+
+@pytest.mark.parametrize("recipe", ["addition", "words"])
+@pytest.mark.filterwarnings("ignore:.*align badly")
+def test_sources_without_a_letter_are_never_guessed_at(recipe, tmp_path):
+    (tmp_path / "sums.tsv").write_text("".join(f"{a}+{b}+1\t{a + b + 1}\n" for a in range(10) for b in range(4)))
+    model, tokenizer = new_model(load_recipe(recipe, {"data.train": tmp_path / "sums.tsv"}))
+    model.eval().generate(**tokenizer(["1+2+1"], return_tensors="pt"), max_new_tokens=1)
+    with pytest.raises(MaskDecError, match="unknown to this model"):
+        answer(model, tokenizer, "1*2+1")
 
 
 def test_a_file_of_expressions_trains_the_calculator(tmp_path):

@@ -48,15 +48,18 @@ def correcting(old, recipe="pairs", **more):
     return load_recipe(recipe, data | {"training.start_from": old / "model"} | more)
 
 
-def test_twenty_corrections_are_all_learned_and_the_vocabulary_only_grows(old, tmp_path):
+def test_twenty_corrections_are_all_learned_and_the_rest_is_kept(old, tmp_path):
     recipe = correcting(old, **{"training.consistency": 0, "training.precision": "fp32"})
     with warnings.catch_warnings(action="error", category=MaskDecWarning):
         train(recipe, tmp_path)
-    (_, before), (model, after) = load_model(old / "model"), load_model(tmp_path)
+    (known, before), (model, after) = load_model(old / "model"), load_model(tmp_path)
     assert after.get_vocab() == before.get_vocab() | {" NEW": len(before)}
     assert after.source_symbols == before.source_symbols
     assert len(recipe.data.given) == 20
     assert evaluate(model, after, recipe.data.given).exact_match == 1
+    # No correction has an h, so only the old pairs can keep these words right.
+    others = [(word, spoken(word)) for word in WORDS[:300] if "h" in word]
+    assert evaluate(model, after, others).exact_match >= evaluate(known, before, others).exact_match - 0.05 > 0.8
 
 
 def test_a_correction_takes_the_place_of_its_old_answers_and_is_never_held_out(old):
