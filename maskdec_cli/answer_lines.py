@@ -4,12 +4,12 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from maskdec_cli.input_lines import decoded
+from maskdec_cli.input_lines import valid_text
 from maskdec_cli.output_lines import answer_line, write
 from modeling_maskdec.answering import Answerer
 from modeling_maskdec.errors import MaskDecError
 
-Groups = Iterable[Sequence[str | bytes]]
+Groups = Iterable[Sequence[str]]
 
 
 class Faults:
@@ -30,7 +30,7 @@ class Faults:
         self.status = 2
 
 
-def numbered(groups: Groups) -> Iterator[dict[int, str | bytes]]:
+def numbered(groups: Groups) -> Iterator[dict[int, str]]:
     first = 1
     for group in groups:
         yield dict(enumerate(group, first))
@@ -38,7 +38,7 @@ def numbered(groups: Groups) -> Iterator[dict[int, str | bytes]]:
         sys.stdout.flush()  # the group has been answered, and the next may be long in coming
 
 
-def write_answers(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], faults: Faults) -> None:
+def write_answers(answerer: Answerer, groups: Iterable[dict[int, str]], faults: Faults) -> None:
     """A bad input gets an empty line, so that later answers stay beside their inputs."""
     blank: list[int] = []  # these lines are faults only if text follows them
     for lines in groups:
@@ -52,7 +52,7 @@ def write_answers(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], 
                     answerer.check("")
             blank.clear()
             with faults.of(number):
-                texts[number] = answerer.check(decoded(line))
+                texts[number] = answerer.check(valid_text(line))
         results = dict(zip(texts, answerer.answer_checked(list(texts.values())), strict=True))
         for number in lines:
             if isinstance(answers := results.get(number, []), MaskDecError):

@@ -3,6 +3,7 @@
 import codecs
 import io
 import json
+import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
@@ -12,6 +13,7 @@ from modeling_maskdec.errors import MaskDecError
 
 BLOCK_BYTES = 2**16
 PROMPT = "> "
+INVALID_BYTE = re.compile("[\ud800-\udfff]")  # Python keeps each as a lone surrogate
 
 
 def arriving_lines(stream: Any) -> Iterator[list[str]]:
@@ -51,9 +53,8 @@ def typed_lines() -> Iterator[list[str]]:
             yield [line]
 
 
-def decoded(line: str | bytes) -> str:
+def valid_text(line: str) -> str:
     """The line, if all its bytes were text."""
-    try:
-        return (line.encode() if isinstance(line, str) else line).decode("utf-8-sig")
-    except UnicodeError:
-        raise MaskDecError("The input is not UTF-8 text.") from None
+    if INVALID_BYTE.search(line):
+        raise MaskDecError("The input is not UTF-8 text.")
+    return line.removeprefix("\ufeff")  # joined files have more byte-order marks

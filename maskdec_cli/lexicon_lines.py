@@ -7,32 +7,33 @@ import sys
 from collections.abc import Iterable, Sequence
 
 from maskdec_cli.answer_lines import Faults
-from maskdec_cli.input_lines import decoded
+from maskdec_cli.input_lines import valid_text
 from maskdec_cli.output_lines import write
 from modeling_maskdec.answering import Answerer, Result
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.words import Sentence, look_up
 
-RESERVED_WORD = re.compile(r"<eps>|</?s>|#[0-9]+")  # Kaldi adds these itself, and refuses a lexicon that has them
-RESERVED_PHONE = re.compile(r"<eps>|#.*")
+# Kaldi adds these itself, and its validate_dict_dir.pl refuses a lexicon that has them.
+RESERVED_WORDS = {"<eps>", "<s>", "</s>", "#0"}
+RESERVED_PHONE = re.compile(r"<eps>|#.*|.*_[BESI]")
 NOISE = re.compile(r"\[.*\]|<.*>|\{.*\}")
 NOISE_PHONE, PAUSE_PHONE = "spn", "sil"  # as the Aligner names them
 LEAST_PROBABILITY = 0.0001  # Kaldi refuses 0
 
 
-def write_lexicon(answerer: Answerer, groups: Iterable[dict[int, str | bytes]], faults: Faults, split: bool) -> None:
+def write_lexicon(answerer: Answerer, groups: Iterable[dict[int, str]], faults: Faults, split: bool) -> None:
     """Each distinct token once, since Kaldi refuses a repeated entry. Blank lines hold none."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(newline="\n")  # on Windows too: Kaldi refuses a carriage return
-    seen: set[str] = set()
+    seen = set(RESERVED_WORDS)
     for lines in groups:
         entries: dict[str, tuple[int, list[str]]] = {}  # each new token's line, and the words that say it
         for number, line in lines.items():
             tokens = []
             with faults.of(number):
-                tokens = _tokens(decoded(line), split)
+                tokens = _tokens(valid_text(line), split)
             for token in tokens:
-                if token in seen or RESERVED_WORD.fullmatch(token):
+                if token in seen:
                     continue
                 seen.add(token)
                 with faults.of(number):

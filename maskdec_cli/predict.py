@@ -13,7 +13,7 @@ from maskdec_cli.console import quick_imports
 from maskdec_cli.input_lines import arriving_lines, typed_lines
 from maskdec_cli.lexicon_lines import write_lexicon
 from maskdec_cli.options import add_answer_options, add_device_option, with_signed_texts
-from maskdec_cli.reading import add_format_options, format_options
+from maskdec_cli.reading import add_lexicon_options, lexicon_options
 from maskdec_io.folder import is_export
 from maskdec_io.lookup import read_lexicon
 from modeling_maskdec.answering import Answerer
@@ -32,7 +32,7 @@ def main(argv: Sequence[str]) -> int:
     settings |= {"spell_out": _spelling_out(args.spell_out)} if args.spell_out else {}
     with ExitStack() as stack:
         file = sys.stdin if args.input in (None, "-") else stack.enter_context(Path(args.input).open(encoding="utf-8"))
-        lexicon = read_lexicon(args.lexicon, **format_options(args)) if args.lexicon else None
+        lexicon = read_lexicon(args.lexicon, **args.reading)
         answerer = stack.enter_context(loaded_answerer(args.model, args.device, lexicon=lexicon, **settings))
         groups: Groups = [args.texts] if args.texts else typed_lines() if file.isatty() else arriving_lines(file.buffer)
         faults = Faults("input" if args.texts else "line")
@@ -73,8 +73,7 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument(
         "--n-best", type=_beam_count, metavar="N", help="N answers a line, each with its log-probability, between tabs"
     )
-    parser.add_argument("--lexicon", metavar="FILE", help="look words up here, and ask the model only for the others")
-    parser.add_argument("--sentences", action="store_true", help="answer each word of a line, and keep its punctuation")
+    add_lexicon_options(parser)
     parser.add_argument("--spell-out", metavar="FILE:NAME", help="your function that gives the words for a number")
     parser.add_argument(
         "--as-lexicon", action="store_true", help="write a lexicon for Kaldi or the Montreal Forced Aligner"
@@ -82,10 +81,8 @@ def _parse(argv: Sequence[str]) -> argparse.Namespace:
     parser.add_argument("--align", action="store_true", help="after each answer and a tab, each letter's symbols")
     add_answer_options(parser)
     add_device_option(parser)
-    add_format_options(parser, "the lexicon")
     args = parser.parse_intermixed_args(with_signed_texts(argv))
-    if format_options(args) and not args.lexicon:
-        parser.error(f"--data.{next(iter(format_options(args)))} is for the file of --lexicon, not for --input")
+    args.reading = lexicon_options(parser, args)
     if args.align and args.as_lexicon:
         parser.error("a lexicon has no column for --align")
     if args.spell_out and not (args.sentences or args.as_lexicon):

@@ -33,6 +33,19 @@ def add_format_options(parser: argparse.ArgumentParser, file: str = "the file") 
         group.add_argument(*spellings, dest=field, metavar=metavar, type=kind, help=summary)
 
 
+def add_lexicon_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--lexicon", metavar="FILE", help="look words up here, and ask the model only for the others")
+    parser.add_argument("--sentences", action="store_true", help="answer each word of a line, and keep its punctuation")
+    add_format_options(parser, "the lexicon")
+
+
+def lexicon_options(parser: argparse.ArgumentParser, args: argparse.Namespace) -> dict[str, Any]:
+    """How the file of `--lexicon` is read."""
+    if (options := format_options(args)) and not args.lexicon:
+        parser.error(f"--data.{next(iter(options))} is for the file of --lexicon, not for the input")
+    return options
+
+
 def format_options(args: argparse.Namespace) -> dict[str, Any]:
     """The options that were given, as arguments for FileFormat."""
     return {field: getattr(args, field) for field in OPTIONS if getattr(args, field) is not None}

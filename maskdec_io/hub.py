@@ -59,6 +59,8 @@ def explain(error: BaseException, missing: str = "the Hub has no such repository
         if status == 429:
             return f"the Hub has had too many requests from you ({answer}); wait a few minutes and try again"
         return f"the Hub had an error ({answer}); try again later" if status >= 500 else f"the Hub refused ({answer})"
+    if isinstance(error, ValueError) and isinstance(error.__cause__, errors.BadRequestError):  # of a card's metadata
+        return f"the Hub refused ({' '.join(str(error).split()):.300})"
     if isinstance(error, RuntimeError | OSError) and error.__cause__:  # how the clients wrap a failure
         return explain(error.__cause__, missing)
     return f"the Hub gave no usable answer ({type(error).__name__}: {' '.join(str(error).split())})"

@@ -15,7 +15,6 @@ from modeling_maskdec.words import SAMPLED_LINES
 
 WORKBOOK_STARTS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # of .xlsx, .ods and .zip; of .xls
 NOT_TEXT = re.compile("[\0\udc80-\udcff]")  # a zero is valid, but never typed; the others stand for invalid bytes
-CMUDICT_ERRATUM = "D\udcc9J\udcc0  ", "DÉJÀ  "  # version 0.7b is ASCII but for this word
 
 
 class Lines:
@@ -37,7 +36,7 @@ class Lines:
                 encoding = json.detect_encoding(start) if encoding == "utf-8" else encoding  # by its byte-order mark
                 with io.TextIOWrapper(file, encoding, "surrogateescape") as text:
                     for number, line in enumerate(text, 1):
-                        if NOT_TEXT.search(line) and NOT_TEXT.search(line := line.replace(*CMUDICT_ERRATUM)):
+                        if NOT_TEXT.search(line):
                             raise _not_text(f"line {number}", encoding)
                         yield "" if number <= self.skipped else line.strip("\ufeff\n")  # joined files have more marks
             except UnicodeError:
@@ -64,5 +63,5 @@ def title_hint(lines: Lines, number: int) -> str:
 def _not_text(place: str, encoding: str) -> MaskDecError:
     return MaskDecError(
         f"{place} is not {encoding.removesuffix('-sig')} text; save it as UTF-8, or give --data.encoding, "
-        "such as cp1252 for Excel's CSV in Western Europe and the Americas"
+        "such as cp1252 for the original cmudict-0.7b, or for Excel's CSV in Western Europe and the Americas"
     )

@@ -15,7 +15,7 @@ from maskdec_io.headers import without_later_headers
 from maskdec_io.lexicons import TRANSCRIPTIONS, transcribed_phones
 from maskdec_io.table import Table, Warn, is_filled, shown
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
-from modeling_maskdec.words import NUMBER, SAMPLED_LINES, mostly
+from modeling_maskdec.words import SAMPLED_LINES, mostly
 
 PairData = Any  # a path, a Hub dataset's name, a `datasets.Dataset` or a `DatasetDict`
 DEFAULT_FORMAT = FileFormat()
@@ -30,7 +30,7 @@ class Reading(NamedTuple):
     pairs: list[Pair]
     layout: str  # a line that says how they were read
     phones: str | None  # for a lexicon, the side that holds symbols between spaces: "source" or "target"
-    weights: dict[Pair, float]  # of the pairs that have a probability or a count
+    counts: dict[Pair, str]  # of the pairs that have a count or a probability, as it was typed
 
 
 def read_pairs(data: PairData, split: str | None = None, file_format: FileFormat = DEFAULT_FORMAT) -> list[Pair]:
@@ -43,19 +43,19 @@ def read_pairs(data: PairData, split: str | None = None, file_format: FileFormat
 
 def read_and_describe(data: PairData, split: str | None, file_format: FileFormat) -> Reading:
     pairs, tables = [], {}
-    weights: dict[Pair, float] = {}
+    counts: dict[Pair, str] = {}
     doubts: list[str] = []
     for pair, cells, table in each_pair(data, split, file_format, doubts.append):
         pairs.append(pair)
         tables[id(table)] = table
-        if "count" in table.columns and NUMBER.fullmatch(count := str(cells[table.columns["count"]]).strip()):
-            weights.setdefault(pair, float(count.replace(",", ".")))
+        if "count" in table.columns and is_filled(count := cells[table.columns["count"]]):
+            counts.setdefault(pair, str(count).strip())
     if not pairs:
         raise MaskDecError(f"{_name(data)} holds no pairs")
     for doubt in doubts:  # only now, so that a fault gets one message
         warnings.warn(doubt, MaskDecWarning, stacklevel=3)
     phones = next((role for role in Pair._fields if table.columns[role] == table.phones_column), None)
-    return Reading(pairs, "; ".join(dict.fromkeys(map(_layout, tables.values()))), phones, weights)
+    return Reading(pairs, "; ".join(dict.fromkeys(map(_layout, tables.values()))), phones, counts)
 
 
 def each_pair(

@@ -1,12 +1,13 @@
 """All that stands between users' text and the network. It needs no torch, so an export answers by the same code."""
 
 import math
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, cast
 
 from .errors import MaskDecError
-from .input_checks import answer_limits, checked_text, domain_for, quoted, warn_of_doubts
+from .input_checks import OVERRIDE, answer_limits, checked_text, domain_for, quoted, warn_of_doubts
 from .spelling import TAGS_START
 from .words import Answer, Lexicon, Sentence, alignment, decode_output, look_up
 
@@ -15,6 +16,7 @@ BATCH_SIZE = 256
 BATCH_TOKENS = 2**16
 BATCH_TOKEN_PAIRS = 2**25  # full attention grows with the square of the length
 MOST_BEAM_TOKENS = 2**20  # each beam has a copy of its source
+NUMERAL = re.compile(r"\W*\d[\W\d]*")
 
 Result = list[Answer] | MaskDecError
 
@@ -135,6 +137,9 @@ class Answerer:
         if isinstance(text, str) and self._look_up(text):
             return text
         text = checked_text(self.config, self.tokenizer, text, self.allow_unfamiliar)
+        writes_phones = self.tokenizer.framed and self.tokenizer.target_separator is not None
+        if writes_phones and not self.allow_unfamiliar and NUMERAL.fullmatch(text):  # even if `3-D` taught it a digit
+            raise MaskDecError(f"The input {quoted(text)} is a number: spell it out, or list it. {OVERRIDE}")
         if self.beams > 1 and self.beams * len(text) > MOST_BEAM_TOKENS:
             most = MOST_BEAM_TOKENS // self.beams
             raise MaskDecError(f"The input {quoted(text)} is too long: {self.beams} beams take {most:,} characters.")

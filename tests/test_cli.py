@@ -13,6 +13,9 @@ import maskdec_cli
 from maskdec import MaskDecTokenizer
 from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec_cli import input_lines
+from maskdec_io.predictor import Predictor
+
+EXPORT = Path(__file__).with_name("released") / "v2" / "exported-words"
 
 
 @pytest.fixture
@@ -105,16 +108,16 @@ def test_beams_and_scored_answers(run):
     assert run("predict", "1+1", "--n-best", "1")[1][0].startswith("2\t")
 
 
-def test_predict_answers_each_line_as_it_arrives_and_stops_quietly_at_a_closed_pipe(adder_folder):
-    command = [sys.executable, "-m", "maskdec_cli", "predict", adder_folder]
+def test_predict_answers_each_line_as_it_arrives_and_stops_quietly_at_a_closed_pipe():
+    command = [sys.executable, "-m", "maskdec_cli", "predict", EXPORT]  # an export starts without torch
     pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
     with subprocess.Popen(command, bufsize=0, env=os.environ | {"PYTHONUNBUFFERED": ""}, **pipes) as process:
-        for question, answer in [(b"1+100\n", b"101\n"), (b"2+2\n", b"4\n")]:
-            process.stdin.write(question)
+        for word in "daba", "abba":
+            process.stdin.write(f"{word}\n".encode())
             assert select.select([process.stdout], [], [], 300)[0]
-            assert process.stdout.readline() == answer
+            assert process.stdout.readline().decode() == Predictor(EXPORT)(word)[0] + "\n"
         process.stdout.close()
-        process.stdin.write(b"3+3\n")
+        process.stdin.write(b"dab\n")
         assert (process.wait(300), process.stderr.read()) == (141, b"")
 
 
@@ -168,12 +171,14 @@ def test_evaluate_takes_a_split_of_a_saved_corpus(run):
         (["evaluate", "--data", "digits.txt", "--plot", "map.doc"], "must end in"),
         (["evaluate", "--data", "digits.txt", "--plot", "nowhere/map.png"], "no folder nowhere"),
         (["predict", "1+1", "--lexicon", "nowhere.dict"], "nowhere.dict"),
-        (["predict", "1+1", "--lexicon", "digits.txt"], "digits.txt: line 1 should have a word"),
+        (["predict", "1+1", "--lexicon", "words.txt"], "words.txt: line 1 should have a word"),
+        (["predict", "--input", "words.txt", "--encoding", "cp1252"], "is for the file of --lexicon"),
         (["predict", "1+1", "--sentences", "--n-best", "2"], "a sentence gets one answer"),
     ],
 )
 def test_a_mistake_gets_a_message(run, arguments, cause):
     Path("digits.txt").write_text("12=12\n")
+    Path("words.txt").write_text("lamp\nsun\n")
     status, _, err = run(*arguments)
     assert status == 2
     assert "error: " in err[-1] and cause in err[-1]

@@ -75,7 +75,7 @@ def render_card(repo_id: str, facts: dict[str, Any], existing: str | None = None
     except (ValueError, KeyError, TypeError, yaml.YAMLError) as error:
         raise MaskDecError(f"the metadata in the repository's README.md is not valid ({error!r:.200})") from error
     if license:
-        metadata["license"] = license
+        metadata["license"] = license.lower()  # the Hub knows `mit`, but not `MIT`
     text = card.text if START in card.text else migrations.card(card.text, START + END)
     before, _, rest = text.partition(START)
     parts = before, START, _filled_template(facts, repo_id), END, rest.rpartition(END)[2]

@@ -74,10 +74,10 @@ class StreamTask(FileFormat, GeneratedTask):
         """The rows that `maskdec data` shows. Where the columns are left at their defaults, it finds them."""
         options = {one.name: getattr(self, one.name) for one in fields(FileFormat)}
         options |= {f"{role}_column": None for role in Pair._fields if options[f"{role}_column"] == role}
-        split = "train" if split_names(self.stream) else None
-        for pair, cells, table in each_pair(self.stream, split, FileFormat(**options), _warn, also="working"):
+        split = "train" if split_names(self.opened) else None
+        for pair, cells, table in each_pair(self.opened, split, FileFormat(**options), _warn, also="working"):
             working = cells[table.columns["working"]] if "working" in table.columns else None
-            yield as_example((*pair, working) if isinstance(working, list) else pair, "data.stream")
+            yield as_example((*pair, working) if working else pair, "data.stream")
 
     def _renamed(self, row: Mapping[Any, Any]) -> dict[str, Any]:
         for field, column in ("source_column", self.source_column), ("target_column", self.target_column):

@@ -5,6 +5,8 @@ import json
 import re
 import socket
 import threading
+import time
+import warnings
 from urllib.parse import parse_qs
 
 import datasets
@@ -13,6 +15,8 @@ from ecosystem.loopback_hub import Handler, LoopbackHub, Repo
 from huggingface_hub import HfFileSystem, constants, hf_api
 
 from maskdec.data.pairs import FileFormat, read_pairs, split_names
+from maskdec.tasks.pairs import PairCorpus
+from maskdec.tasks.stream import StreamTask
 from modeling_maskdec.errors import MaskDecError
 
 pytestmark = pytest.mark.filterwarnings("error::modeling_maskdec.errors.MaskDecWarning")
@@ -86,8 +90,13 @@ class DatasetHandler(Handler):
 
 
 @pytest.fixture
-def hub(tmp_path, monkeypatch):
-    """The repositories of a loopback Hub. Any other host is refused before it is looked up."""
+def hub(server):
+    return server.repos
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    """A loopback Hub. Any other host is refused before it is looked up."""
     others, look_up = [], socket.getaddrinfo
 
     def loopback_only(host, *arguments, **options):
@@ -125,7 +134,7 @@ def hub(tmp_path, monkeypatch):
         }.items():
             monkeypatch.setattr(datasets.config, name, value)
         monkeypatch.setattr(hf_api.api, "endpoint", server.url)
-        yield server.repos
+        yield server
         server.shutdown()
     HfFileSystem.clear_instance_cache()
     assert not others
@@ -156,7 +165,8 @@ def test_a_configuration_and_a_revision_can_be_named(hub):
     hub["me/words"] = Repo(private=False, files=older.files | {"cy.tsv": b"new\tn\n"}, revisions={"v1": older})
     assert read_pairs("me/words:cy", "train") == [("new", "n")]
     assert read_pairs("me/words:is", "train") == [("c", "d")]
-    assert read_pairs("me/words:cy@v1", "train") == [("old", "o")]
+    assert read_pairs(name := "me/words:cy@v1", "train") == [("old", "o")]
+    assert PairCorpus(train=name).given == list(StreamTask(stream=name).one_pass()) == [("old", "o")]
     for name, cause in [
         ("me/words", "as in me/words:NAME.*'cy', 'is'"),
         ("me/words:en", "as in me/words:NAME.*'cy', 'is'"),
@@ -164,6 +174,16 @@ def test_a_configuration_and_a_revision_can_be_named(hub):
     ]:
         with pytest.raises(MaskDecError, match=cause):
             read_pairs(name, "train")
+
+
+@pytest.mark.parametrize("where", ["/api/models/me/words", "/tree/", "/test.tsv"])
+def test_a_rate_limit_is_waited_out_for_as_long_as_it_says(hub, server, where, monkeypatch):
+    hub["me/words"] = Repo(private=False, files={"test.tsv": b"a\tb\n"})
+    server.failing, server.failures_left, server.failure_headers = {where: 429}, 1, {"RateLimit": '"api";r=0;t=143'}
+    monkeypatch.setattr(time, "sleep", (waits := []).append)
+    with warnings.catch_warnings(action="ignore"):
+        assert read_pairs("me/words") == [("a", "b")]
+    assert [wait for wait in waits if wait >= 1] == [144]
 
 
 def test_a_gated_dataset_says_so(hub):

@@ -76,10 +76,11 @@ def test_words_and_phones_that_look_like_something_else(tmp_path, content, pairs
     assert read(tmp_path, content).pairs == pairs
 
 
-@pytest.mark.parametrize("encoding", ["latin-1", "utf-8"])
-def test_cmudict_with_its_one_accented_word(tmp_path, encoding):
-    content = ";;; # CMUdict  --  Major Version: 0.07\nDÉJÀ  D EY2 JH AA1\n".encode(encoding)
-    assert read(tmp_path, content, "cmudict-0.7b").pairs == [("DÉJÀ", "D EY2 JH AA1")]
+def test_cmudict_with_its_one_word_in_latin_1_is_read_by_the_option_that_the_message_names(tmp_path):
+    content = ";;; # CMUdict  --  Major Version: 0.07\nDÉJÀ  D EY2 JH AA1\n".encode("latin-1")
+    with pytest.raises(MaskDecError, match=r"line 2 is not utf-8.*--data\.encoding, such as cp1252 for.*cmudict-0\.7b"):
+        read(tmp_path, content, "cmudict-0.7b")
+    assert read(tmp_path, content, "cmudict-0.7b", encoding="cp1252").pairs == [("DÉJÀ", "D EY2 JH AA1")]
 
 
 @pytest.mark.parametrize("name", ["lexicon.txt", "lexicon.tsv"])

@@ -3,8 +3,12 @@
 import contextlib
 import io
 import json
+import shutil
+import subprocess
+import sys
 import warnings
 from pathlib import Path
+from types import SimpleNamespace
 from unittest import mock
 
 import pytest
@@ -13,6 +17,8 @@ from hypothesis import strategies as st
 from transformers import pipeline
 
 from maskdec import MaskDecError, MaskDecWarning
+from maskdec.evaluation import read_test_pairs
+from maskdec.export.bundle import write_code
 from maskdec.tasks.pairs import PairCorpus
 from maskdec.tasks.stream import StreamTask
 from maskdec_cli import main
@@ -63,6 +69,9 @@ def test_a_stream_takes_options_a_folder_and_working_and_reads_only_as_far_as_it
     (tmp_path / "rows" / "train.jsonl").write_text(f"{row}\n" * 300 + "damaged")
     first = next(StreamTask(stream=str(tmp_path / "rows")).one_pass())
     assert (first, first.working) == (("007", "7"), ("<zero>",))
+    (tmp_path / "a.csv").write_text("source,target,working\n007,7,zero\n")
+    with pytest.raises(MaskDecError, match="its working as a list"):
+        streamed(tmp_path / "a.csv")
 
 
 @pytest.fixture(scope="module")
@@ -81,6 +90,9 @@ def pipe():
         ("a.tsv", "lamp\t2\tL O M P\nlamp\t30\tL A M P\n"),
         ("a.csv", "lamp,2,L O M P\nlamp,30,L A M P\n"),
         ("a.csv", "freq,ipa,word\n2.5,L O M P,lamp\n30.5,L A M P,lamp\n"),
+        ("a.csv", 'word,ipa,count\nlamp,L O M P,45\nlamp,L A M P,"1,200"\n'),
+        ("a.csv", "word;ipa;count\nlamp;L O M P;999\nlamp;L A M P;1.200.000\n"),
+        ("a.csv", "word;ipa;freq\nlamp;L O M P;1,200\nlamp;L A M P;45,5\n"),
         ("a.txt", "lamp 2 L O M P\nlamp 30 L A M P\n"),
         ("costs.txt", "lamp\t0.9\tL A M P\nlamp\t12.5\tL O M P\n"),
         ("a.json", json.dumps({"en": [{"lamp": "/LAMP/, /LOMP/"} | dict.fromkeys("abcdefghijklm", "/a/")]})),
@@ -92,6 +104,13 @@ def test_a_lexicon_answers_alike_in_the_command_the_pipeline_and_an_export(tmp_p
     assert run("predict", RELEASED / "exported-words", "lamp", "--lexicon", path) == (0, ["L A M P"])
     assert pipe("lamp", lexicon=path) == [{"generated_text": "L A M P", "looked_up": True}]
     assert Predictor(RELEASED / "exported-words", lexicon=path)("lamp") == ["L A M P"]
+
+
+def test_the_script_of_an_export_takes_the_options_for_reading(tmp_path):
+    write_code(folder := shutil.copytree(RELEASED / "exported-words", tmp_path / "export"))
+    (path := tmp_path / "a.csv").write_text("word;ipa\nthé;T E\na.m.;EY EH M\n", encoding="cp1252")
+    command = [sys.executable, folder / "predict.py", "--lexicon", path, "--encoding", "cp1252", "--sentences"]
+    assert subprocess.check_output(command, input="Thé a.m.\n", encoding="utf-8") == "T E | EY EH M\n"
 
 
 def test_lookup_takes_long_phones_which_training_must_be_told_of(tmp_path):
@@ -142,6 +161,7 @@ def test_every_route_gets_the_rows_that_the_command_shows_or_refuses(tmp_path_fa
         return
     entries = read_entries(path)
     assert PairCorpus(train=str(path)).given == streamed(path) == [entry[1:3] for entry in entries] == rows
+    assert read_test_pairs(SimpleNamespace(trained_columns=None), str(path), None, {}) == rows  # evaluate and lengths
     with contextlib.suppress(MaskDecError):
         plain = read_plain_lexicon(path)
         assert [entry[1:3] for entry in plain] == rows

@@ -10,6 +10,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import unquote, urlsplit
 
 OWNER, TOKEN, READ_TOKEN = "me", "hf_write", "hf_read"
+LICENSES = "apache-2.0", "mit", "cc-by-4.0"
 REPO = r"([\w.-]+/[\w.-]+)"
 NO_REPO = 404, {"error": "Repository not found"}, {"X-Error-Code": "RepoNotFound"}
 NO_FILE = 404, {"error": "Entry not found"}, {"X-Error-Code": "EntryNotFound"}
@@ -79,7 +80,7 @@ class Handler(BaseHTTPRequestHandler):
             return 401, {"error": "Invalid username or password."}, {}
         for pattern, answer in {
             "/api/repos/create": self.create,
-            "/api/validate-yaml": lambda: (200, {}, {}),
+            "/api/validate-yaml": self.validate_card,
             "/large/(.+)": self.store,
         }.items():
             if match := re.fullmatch(pattern, path):
@@ -110,6 +111,12 @@ class Handler(BaseHTTPRequestHandler):
         status = 409 if name in self.server.repos else 200
         self.server.repos.setdefault(name, Repo(private=asked.get("visibility") == "private"))
         return status, {"url": f"{self.server.url}/{name}"}, {}
+
+    def validate_card(self):
+        license = re.search("^license: (.*)", json.loads(self.body)["content"], re.MULTILINE)
+        if license and license[1] not in LICENSES:
+            return 400, {"errors": [{"message": f'"license" must be one of [{", ".join(LICENSES)}]'}]}, {}
+        return 200, {}, {}
 
     def branch(self, name):
         self.repo.revisions.setdefault(name, Repo(self.repo.private, dict(self.repo.files)))

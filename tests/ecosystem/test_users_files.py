@@ -51,7 +51,7 @@ def test_users_files_of_any_names_survive(tmp_path, hub, adder_folder, capsys, a
     place, rng = tmp_path / "place", random.Random(action)
     act = {
         "overwrite": lambda: train(place, "--overwrite"),
-        "export": lambda: command("export", adder_folder, place),
+        "export": lambda: command("export", RELEASED / "reverse", place),
         "push": lambda: command("push", adder_folder, "me/adder"),
     }[action]
     assert act() == 0
@@ -125,13 +125,13 @@ def test_a_recipe_that_was_edited_in_its_run_stays_as_it_was_typed(tmp_path):
     assert recipe.read_text() == edited and json.loads((tmp_path / "metrics.json").read_text())["steps"] == 2
 
 
-def test_an_export_of_an_earlier_release_is_replaced_unless_its_script_was_edited(tmp_path, adder_folder, capsys):
+def test_an_export_of_an_earlier_release_is_replaced_unless_its_script_was_edited(tmp_path, capsys):
     folder = shutil.copytree(RELEASED / "exported-words", tmp_path / "export")
     put(folder, {"predict.py": b"# mine", "maskdec_exported/mine.py": b"mine"})
-    assert command("export", adder_folder, folder) == 2
+    assert command("export", RELEASED / "reverse", folder) == 2
     assert "holds predict.py," in capsys.readouterr().err
     (folder / "predict.py").unlink()
-    assert command("export", adder_folder, folder) == 0
+    assert command("export", RELEASED / "reverse", folder) == 0
     assert (folder / "maskdec_exported" / "mine.py").read_bytes() == b"mine"
 
 
@@ -139,7 +139,7 @@ def test_a_push_keeps_the_users_card_and_code_in_a_repository_of_an_earlier_rele
     card = b"---\nlicense: cc-by-4.0\nlanguage: cy\n---\n\n# Adder\n\nMy own words.\n"
     mine = {"generation.py": FUNCTION}
     hub.repos["me/adder"] = repo = Repo(False, contents(RELEASED / "addition") | OLD_CODE | mine | {"README.md": card})
-    for flags, license in ([], "cc-by-4.0"), (["--license", "mit"], "mit"), ([], "mit"):
+    for flags, license in ([], "cc-by-4.0"), (["--license", "MIT"], "mit"), ([], "mit"):
         assert command("push", adder_folder, "me/adder", *flags) == 0
         pushed = ModelCard(repo.files["README.md"].decode())
         assert (pushed.data.license, pushed.data.language, pushed.data.library_name) == (license, "cy", "transformers")
@@ -178,6 +178,12 @@ def test_a_revision_can_be_pushed_to_and_loaded(hub, adder_folder):
         assert tokenizer.get_vocab() == its_tokenizer.get_vocab()
     with pytest.raises(MaskDecError, match="no such branch, tag or commit"):
         load_model("me/model@v2")
+
+
+def test_a_licence_that_the_hub_does_not_know_is_named(hub, adder_folder, capsys):
+    assert command("push", adder_folder, "me/adder", "--license", "mine") == 2
+    assert 'the Hub refused (Invalid metadata in README.md. - "license" must be one of' in capsys.readouterr().err
+    assert not hub.repos["me/adder"].files
 
 
 def test_a_gated_model_says_so(hub, adder_folder):

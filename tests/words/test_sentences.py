@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maskdec import MaskDecTokenizer
+from maskdec import MaskDecError, MaskDecTokenizer
 from maskdec_cli import main
 from maskdec_io.predictor import Predictor
 from modeling_maskdec.words import Lexicon, Sentence, look_up
@@ -85,6 +85,14 @@ def test_numbers_stay_as_text_unless_they_are_spelled_out():
     assert Predictor(EXPORT, sentences=True, lexicon=lexicon, spell_out=spell_out)("1984 4.16") == ["1984 | F | P | S"]
 
 
+def test_a_number_alone_is_refused_even_by_a_model_that_knows_its_digits():
+    speak = Predictor(EXPORT, lexicon={"33": "TH"})
+    speak.config.domain["symbols"] += "3"
+    assert speak("33") == ["TH"]
+    with pytest.raises(MaskDecError, match="is a number"):
+        speak("3.3")
+
+
 def test_tags_apply_to_each_word():
     tokenizer = MaskDecTokenizer(LETTERS, arithmetic=False, feature_separator=";")
     sentence = Sentence("walk, sing\tV;PST", tokenizer)
@@ -102,17 +110,17 @@ def assert_kaldi_takes(content, with_probabilities):
     for word, *phones in map(str.split, lines):
         assert word not in ("<s>", "</s>", "<eps>", "#0")
         assert not with_probabilities or 0 < float(phones.pop(0)) <= 1
-        assert phones and not any(phone == "<eps>" or phone.startswith("#") for phone in phones)
+        assert phones and not any(re.search("^<eps>$|^#|_[BESI]$", phone) for phone in phones)
 
 
 @pytest.mark.parametrize("options", [[], ["--n-best", "1"]])
 def test_a_written_lexicon_covers_the_tokens_that_kaldi_will_look_for(tmp_path, monkeypatch, capsys, options):
     (tmp_path / "listed.txt").write_text("e\tI\nmail\tM E L\nfour\tF O\n[laugh]\tL G\n")
-    (tmp_path / "numbers.py").write_text("def say(number):\n    return {'4': 'four'}.get(number)\n")
+    (tmp_path / "numerals.py").write_text("def say(number):\n    return {'4': 'four'}.get(number)\n")
     (tmp_path / "text").write_text("[noise] <unk> e-mail <eps> #0\r\n\r\n<s> Daba, - [laugh] 4 1984 e-mail </s>\r\n")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(sys, "stdout", windows := io.TextIOWrapper(io.BytesIO(), "utf-8", newline="\r\n"))
-    command = "--as-lexicon --sentences --lexicon listed.txt --spell-out numbers.py:say --input text"
+    command = "--as-lexicon --sentences --lexicon listed.txt --spell-out numerals.py:say --input text"
     assert main(["predict", str(EXPORT), *command.split(), *options]) == 2
     assert re.fullmatch("error: line 3: '1984' has a number.*\n", capsys.readouterr().err)
     windows.flush()
@@ -122,6 +130,14 @@ def test_a_written_lexicon_covers_the_tokens_that_kaldi_will_look_for(tmp_path, 
         **{"[noise]": "spn", "<unk>": "spn", "e-mail": "I M E L", "Daba,": guess, "Daba": guess},
         **{"-": "sil", "[laugh]": "L G", "4": "F O"},
     }
+
+
+def test_what_kaldi_forbids_is_left_out_even_if_it_is_listed(tmp_path, capsys):
+    (listed := tmp_path / "listed.tsv").write_text("<s>\tsil\n#1\tW A N\nab\tA_B B_E\nba\tB #1\n")
+    assert main(["predict", str(EXPORT), "--as-lexicon", "--sentences", "--lexicon", str(listed), "<s>, #1 ab ba"]) == 2
+    out, err = capsys.readouterr()
+    assert_kaldi_takes(out.encode(), with_probabilities=False)
+    assert out == "<s>,\tsil\n#1\tW A N\n" and err.count("a phone that Kaldi forbids") == 2
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
