@@ -9,6 +9,7 @@ import torch
 
 from maskdec_audit import caching, labels, leaks, packing, placement, soundness, switches
 from maskdec_audit.batches import Kind
+from maskdec_audit.configs import Config
 from maskdec_audit.errors import AuditError, Imprecise, Inapplicable, NotRun
 from maskdec_audit.expectation import Expectation
 from maskdec_audit.findings import AuditReport, Check, Finding
@@ -82,7 +83,7 @@ def audit_model(
     if documents is not None and batch is None:
         raise AuditError("documents describes the tokens of a batch, so pass batch too")
     start = partial(probing, model, batch, documents, vocab_size=vocab_size, pad_token_id=pad_token_id, length=length)
-    if kind is None and callable(model) and not hasattr(getattr(model, "config", None), "get_text_config"):
+    if kind is None and callable(model) and not Config(model):
         if expect is None:
             raise AuditError("with no transformers config, pass kind ('encoder', 'decoder' or 'encoder-decoder')")
         with start(kind=None) as probe:
@@ -115,7 +116,10 @@ def measure_masks(
         try:
             probe.require_repeatable()
             probe = probe if length else probe.past_short_windows()
-            return measure(probe, probe.plain if probe.given else probe.plain.rows(slice(1)))
+            masks = measure(probe, probe.plain if probe.given else probe.plain.rows(slice(1)))
+            if not (masks.layers or masks.outside):
+                raise NotRun("it gives no output for each position, and its layers are out of sight")
+            return masks
         except NotRun as reason:
             raise AuditError(f"the masks of {probe.subject.name} cannot be measured: {reason}") from reason.__cause__
 
@@ -126,6 +130,7 @@ def _experiments(
     kind, own = probe.subject.kind, not probe.given
     may_stop = expected.may_stop(probe) if expected else torch.ones(probe.lengths[probe.subject.sides[-1]]).bool()
     has_target, has_both = kind != "encoder", kind == "encoder-decoder"
+    cross_is_expected = expected is not None and "cross" in dict(expected.listed)
     # A mask may be meant to show later tokens, but never to a position that is trained to predict them.
     is_causal = has_target and (bool(may_stop.all()) or labels.token_labels(probe.subject, probe.plain) is not None)
     leak_checks: list[tuple[str, Any, Any]] = [
@@ -145,7 +150,7 @@ def _experiments(
         ("cache window", caching.cache_window, own and is_causal and probe.subject.config.windows),
         ("finite", soundness.finite, True),
         ("hidden tokens", soundness.hidden_tokens, own),
-        ("hidden keys", soundness.hidden_keys, own and is_causal and not (expected and "cross" in expected.rules)),
+        ("hidden keys", partial(soundness.hidden_keys, cross_is_expected), own and is_causal),
         ("padding side", placement.padding_side, True),
         ("empty source", leaks.empty_source, own and has_both),
         ("backends", switches.backends, own),
@@ -170,5 +175,5 @@ def _check(name: str, experiment: switches.Experiment, probe: Probe) -> Check:
             probe.require_signal()
     except NotRun as stop:
         reason, required = str(stop), required and not isinstance(stop, Inapplicable)
-    named = tuple(replace(finding, check=name) for finding in findings)
+    named = tuple(replace(finding, check=name, row=finding.row if probe.given else None) for finding in findings)
     return Check(name, QUESTIONS[name], named, reason, required, "; ".join(dict.fromkeys(probe.subject.notes)))

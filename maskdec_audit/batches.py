@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from maskdec_audit.errors import Inapplicable
 
@@ -79,6 +80,24 @@ class Batch:
         arguments = self.arguments and {name: pick(name, value) for name, value in self.arguments.items()}
         batch = self.with_side(side, self.inputs[side][rows, index], self.real[side][rows, index])
         return replace(batch, arguments=arguments, fixed={})
+
+
+def mostly(holds: Tensor, among: Tensor) -> bool:
+    return bool(holds[among].float().mean() > 0.75)
+
+
+def moved_right(values: Tensor) -> Tensor:
+    return torch.cat([torch.zeros_like(values[:, :1]), values[:, :-1]], dim=1)
+
+
+def moved_left(values: Tensor) -> Tensor:
+    return torch.cat([values[:, 1:], torch.zeros_like(values[:, :1])], dim=1)
+
+
+def at_boundary(documents: Tensor) -> Tensor:
+    """The last token of each document and the first of the next."""
+    changes = documents.diff() != 0
+    return functional.pad(changes, (1, 0)) | functional.pad(changes, (0, 1))
 
 
 def attention_between(query_side: str, key_side: str) -> str:

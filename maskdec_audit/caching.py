@@ -34,7 +34,7 @@ def cache(step: Step | None, may_stop: Tensor, probe: Probe) -> Iterator[Finding
         batches[PADDED] = replace(padded, fixed={})
     for when, batch in batches.items():
         if found := _against_full_pass(probe, batch, stops, step):
-            yield Finding(summary=f"cached decoding differs from a full pass{when}", **found)
+            yield replace(found, summary=found.summary + when)
             return
 
 
@@ -46,9 +46,8 @@ def cache_window(probe: Probe) -> Iterator[Finding]:
         # First the steps cross the edge of the window, and then the prompt does.
         for prompt in (max(1, window - 3), length - 4):
             if found := _against_full_pass(longer, longer.plain, list(range(prompt, length)), None):
-                summary = f"with a window of {window} tokens, cached decoding differs from a full pass"
-                found |= {"cause": causes.CACHE_WINDOW} if found["query"] >= window else {}
-                yield Finding(summary=summary, **found)
+                cause = causes.CACHE_WINDOW if found.query >= window else found.cause
+                yield replace(found, summary=f"with a window of {window} tokens, {found.summary}", cause=cause)
                 return
 
 
@@ -65,7 +64,7 @@ def _require_cache(probe: Probe, step: Step | None) -> None:
     probe.require_comparable()
 
 
-def _against_full_pass(probe: Probe, batch: Batch, stops: list[int], step: Step | None) -> dict[str, Any] | None:
+def _against_full_pass(probe: Probe, batch: Batch, stops: list[int], step: Step | None) -> Finding | None:
     """Where cached decoding first departs from a full pass."""
     side = probe.subject.sides[-1]
     # A step of the user's gets no mask, so only rows without padding can be compared.
@@ -73,12 +72,13 @@ def _against_full_pass(probe: Probe, batch: Batch, stops: list[int], step: Step 
     if not whole.any():
         raise NotRun("every row holds padding, and step= is called without masks")
 
-    def compared(stops: list[int]) -> dict[str, Any] | None:
+    def compared(stops: list[int]) -> Finding | None:
         def both() -> tuple[Outputs, Outputs]:
             return probe.run_finite(batch), {side: _stepwise(probe, batch, stops, step)}
 
         found = first_mismatch(probe, both, {side: batch.real[side] & whole[:, None]})
-        return found and found | {"cause": causes.of_cache(found["query"], stops)}
+        summary = "cached decoding differs from a full pass"
+        return found and replace(found, summary=summary, cause=causes.of_cache(found.query, stops))
 
     stops, batch = [*stops, probe.lengths[side]], replace(batch, fixed={})
     try:  # the first step takes two tokens at once, where a misaligned mask shows
@@ -115,9 +115,8 @@ def _transformers_step(probe: Probe, state: dict[str, Any] | None, batch: Batch)
     subject = probe.subject
     if state is None:
         return subject.call(batch, use_cache=True)
-    if subject.kind == "decoder" and not (
-        subject.config.sizes("num_attention_heads") or "softmax" in probe.survey.names
-    ):
+    attends = subject.config.sizes("num_attention_heads") or "softmax" in probe.survey.names
+    if subject.kind == "decoder" and not attends:
         batch = replace(batch, send_masks=False)  # a recurrent state holds no padding, and generate() sends no mask
     model: Any = subject.model
     adapter: Any = getattr(model, "active_peft_config", None)

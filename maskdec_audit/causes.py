@@ -9,8 +9,8 @@ from dataclasses import dataclass
 
 import torch
 from torch import Tensor
-from torch.nn import functional
 
+from maskdec_audit.batches import at_boundary
 from maskdec_audit.instruments import Attention
 
 TRANSPOSED = "the causal mask is transposed or inverted, so it shows the future and hides the past; keep key <= query"
@@ -90,7 +90,7 @@ SHIFTED_TWICE = "most transformers decoders shift the labels themselves, and wou
 @dataclass(frozen=True)
 class Evidence:
     calls: list[tuple[Attention, Tensor]]  # each attention call in the leak's row, with the pairs that it must hide
-    measured: Tensor | None  # the first measured mask that shows the leak, unless something but attention may have made it
+    measured: Tensor | None  # the first measured mask that shows the leak, if only attention can have made it
     convolves: bool
     pooled: bool  # the leak shows in a pooled output alone
 
@@ -147,17 +147,11 @@ def of_packing(queries: Tensor, keys: Tensor, across: Tensor, given_mask: bool, 
         as_near = across & torch.isin(distance, distance[leaking].unique())
         if leaking[as_near].all() and leaking[distance > 1].any():
             return PLAIN_GIVEN_MASK if given_mask else PLAIN_CAUSAL_MASK
-        inside = ~_at_boundary(queries)[:, None] & ~_at_boundary(keys)
+        inside = ~at_boundary(queries)[:, None] & ~at_boundary(keys)
         return WRONG_BLOCKS if (leaking & inside).any() else BOUNDARY_OFF_BY_ONE
 
     cause = evidence.cause(of_mask)
     return cause + UNTOLD_BOUNDARIES if cause == outside_attention(evidence.convolves) else cause
-
-
-def _at_boundary(documents: Tensor) -> Tensor:
-    """The last token of each document and the first of the next."""
-    changes = documents.diff() != 0
-    return functional.pad(changes, (1, 0)) | functional.pad(changes, (0, 1))
 
 
 def of_other_masks(padded: list[Tensor], bare: list[Tensor], cause: str) -> str:

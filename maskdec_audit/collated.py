@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from maskdec_audit.batches import IGNORED, LENGTHS, Batch, Side
+from maskdec_audit.batches import IGNORED, LENGTHS, Batch, Side, at_boundary, moved_right
 from maskdec_audit.configs import PLACEHOLDERS
 from maskdec_audit.errors import AuditError
 from maskdec_audit.subject import ID_NAMES, MASK_NAMES, Subject
@@ -39,11 +39,8 @@ def read_collated(subject: Subject, collated: Mapping[str, Any], documents: Any)
         mask = _token_mask(fields, mask_name, grid)
         side_labels = labels if side == subject.sides[-1] else None
         real[side] = mask != 0 if mask is not None else ~_unmarked_padding(subject, side, grid, side_labels)
-        marks: Tensor | None
-        if side in told:
-            marks = _like(grid, "documents", told[side])
-        else:
-            marks = _document_marks(fields, positions, mask, grid, real[side])
+        marks = _like(grid, "documents", told[side]) if side in told else None
+        marks = _document_marks(fields, positions, mask, grid, real[side]) if marks is None else marks
         if marks is not None and (numbered := _numbered(marks, real[side])).any():
             numbers[side] = numbered
     return Batch(inputs, real, arguments=fields, documents=numbers, labels_alone=labels_alone)
@@ -56,9 +53,7 @@ def landmarks(subject: Subject, batch: Batch, compared: Collection[int], embedde
     for side in embedded:
         fixed[side] = ~batch.real[side] | torch.isin(batch.inputs[side], torch.tensor(special, dtype=torch.long))
         if side in batch.documents:
-            boundary = batch.documents[side].diff() != 0
-            fixed[side][:, 1:] |= boundary
-            fixed[side][:, :-1] |= boundary
+            fixed[side] |= at_boundary(batch.documents[side])
     return fixed
 
 
@@ -163,9 +158,7 @@ def _document_marks(
     candidates = []
     if isinstance(positions := fields.get(positions_name), Tensor):
         positions = _like(ids, positions_name, positions[0] if positions.ndim == 3 else positions)
-        restarts = torch.zeros_like(real)
-        restarts[:, 1:] = (positions.diff() <= 0) & real[:, 1:]
-        candidates.append(restarts.cumsum(1))
+        candidates.append(((positions <= moved_right(positions)) & real).cumsum(1))
     if mask is not None:  # some collators number the documents in the mask
         candidates.append(mask)
     if positions_name == POSITION_NAMES[0]:

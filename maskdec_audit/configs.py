@@ -6,7 +6,7 @@ from typing import Any
 
 from torch import Tensor
 
-from maskdec_audit.batches import IGNORED, Kind
+from maskdec_audit.batches import IGNORED, Kind, mostly
 
 # Settings by which a config turns a language model's causal mask off on purpose.
 BIDIRECTIONAL = {"is_causal": (False,), "use_bidirectional_attention": (True, "all"), "attn_type": ("bi",)}
@@ -27,10 +27,10 @@ class Config:
     """False, and without sizes or ids, for a model that has no transformers config."""
 
     def __init__(self, model: Any) -> None:
-        config = getattr(model, "config", None)
+        config: Any = getattr(model, "config", None)
         self.whole: Any = config if hasattr(config, "get_text_config") else None
-        self.text: Any = self.whole.get_text_config() if self else None
-        self.settings = self.text.to_dict() if self else {}
+        self.text: Any = config.get_text_config() if self else None
+        self.settings = config.get_text_config().to_dict() if self else {}
         limit = getattr(self.text, "max_position_embeddings", None)
         self.max_length = limit if isinstance(limit, int) and limit > 0 else sys.maxsize
         self.windows = sorted(size for size in self.sizes(*WINDOW_FIELDS) if 0 < size < self.max_length)
@@ -83,5 +83,5 @@ def _holds_its_answer(fields: Mapping[str, Any]) -> bool:
     """Whether the input holds what is to be predicted: the labels' tokens, or a second type of token after a prompt."""
     ids, labels, types = map(fields.get, ("input_ids", "labels", "token_type_ids"))
     if isinstance(labels, Tensor) and isinstance(ids, Tensor) and labels.shape == ids.shape:
-        return bool((labels == ids)[labels != IGNORED].float().mean() > 0.75)
+        return mostly(labels == ids, labels != IGNORED)
     return isinstance(types, Tensor) and bool(types.any())

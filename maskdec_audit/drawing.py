@@ -64,9 +64,7 @@ def draw(
         image = _draw_cells(ax, panel)
         _label(ax, panel, cell)
         ax.set(xlim=(-0.5, widths[column] - 0.5), ylim=(heights[row] - 0.5, -0.5), frame_on=False)
-        ax.title.set_x(
-            len(panel.keys.tokens) / widths[column] / 2
-        )  # over the grid, which may be narrower than its column
+        ax.title.set_x(len(panel.keys.tokens) / widths[column] / 2)  # the grid may be narrower than its column
     figure.align_titles()
     if title:
         figure.suptitle(title, fontsize=11, fontweight="bold", **_as_text(title))

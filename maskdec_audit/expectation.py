@@ -78,9 +78,8 @@ class Expectation:
         if not ((grid == 0) | (grid == 1)).all():
             raise AuditError("a tensor in expect is True where a key may be seen; for an additive mask, pass mask == 0")
         grid = grid.bool().any(1) if grid.ndim == 4 else grid.bool()
-        if grid.ndim > 3 or any(
-            size not in (1, need) for size, need in zip(grid.shape[::-1], needed[::-1], strict=False)
-        ):
+        sizes = zip(grid.shape[::-1], needed[::-1], strict=False)
+        if grid.ndim > 3 or any(size not in (1, need) for size, need in sizes):
             raise AuditError(f"expect holds a mask of shape {list(grid.shape)}, where {needed} is needed")
         return grid.expand(needed)
 
@@ -107,8 +106,8 @@ class Expectation:
         probe = self.sized(probe)
         if max(probe.lengths.values()) > MOST_KEYS:
             probe.subject.notes.append(f"it judged {MOST_KEYS} keys, evenly spread")
-        for when, found in probe.in_variants(lambda batch: next(filter(None, self._departures(probe, batch)), None)):
-            yield replace(found, summary=found.summary + when)
+        for found in probe.in_variants(lambda batch: next(filter(None, self._departures(probe, batch)), None)):
+            yield found
             return
         # A window or a chunk that is longer than the batch cannot be told from none. A mask_mod may look positions up
         # in a short table, and on a GPU such an error cannot be caught.
@@ -161,15 +160,15 @@ def _departure(probe: Probe, batch: Batch, mask: LayerMask, most: Any, least: An
         raise Imprecise("in this precision, rounding cannot be told from a faint effect")
     if not (shown | hidden).any():
         return None
-    place = mask.place(probe, shown | hidden)
-    calls = probe.watch(batch, *mask.sides, row=place["row"] or 0) if probe.sides_differ else []
-    pair = place["query"], place["key"]
+    found = mask.finding(shown | hidden)
+    calls = probe.watch(batch, *mask.sides, row=found.row or 0) if probe.sides_differ else []
+    pair = found.query, found.key
     if calls and not mask.mixes and all(call.allowed[pair] and not call.zeroed_after[pair] for call in calls):
         raise NotRun(f"the attention of {mask.title} has no effect, as when its output weights start at 0")
     is_outside = shown.any() and calls and not any(call.allowed[pair] or call.filled[pair] for call in calls)
     cause = causes.outside_attention(probe.survey.convolves) if is_outside else ""
     fault = "sees a key that it should not" if shown.any() else "does not see a key that it should"
-    return Finding(summary=f"a query {fault}", cause=cause, **place)
+    return replace(found, summary=f"a query {fault}", cause=cause)
 
 
 def _as_a_whole(probe: Probe, batch: Batch, mask: LayerMask, meant: Any) -> Finding | None:

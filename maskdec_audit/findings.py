@@ -14,11 +14,14 @@ LEAK_CHECKS = ("future", "padding", "batch", "packing", "expect")
 
 @dataclass(frozen=True, kw_only=True)
 class Finding:
-    """One fault, at the pair of positions where it showed most. Positions count from 0, padding included."""
+    """One fault, at the pair of positions where it showed most. Positions count from 0, padding included.
+
+    A measurement gives the place, and the check that asked for it adds the summary and the cause.
+    """
 
     check: str = ""
     severity: Severity = "failed"
-    summary: str
+    summary: str = ""
     attention: str  # "encoder", "decoder", "cross", "pooling", or "encoder or cross" where that cannot be told
     query: int = 0
     key: int | None = None  # None where no single key is to blame

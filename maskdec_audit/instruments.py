@@ -55,9 +55,9 @@ class NoDropout(Instrument):
         if name != SDPA and "dropout" not in name:
             return args, kwargs
         place, keyword = (4, "dropout_p") if name == SDPA else (1, "p")
-        return (
-            ((*args[:place], 0.0, *args[place + 1 :]), kwargs) if len(args) > place else (args, kwargs | {keyword: 0.0})
-        )
+        if len(args) > place:
+            return (*args[:place], 0.0, *args[place + 1 :]), kwargs
+        return args, kwargs | {keyword: 0.0}
 
 
 class SinglePrecision(Instrument):
@@ -110,10 +110,8 @@ class Nudge(Instrument):
             overwritten = name == "masked_scatter" and self.applied and result.shape[:-1] == own.shape
             if overwritten or _stand_for(args[name == "getitem"], own):
                 self.applied = True
-                return (
-                    result
-                    + (torch.randn(result.shape, generator=self.generator) * where[..., None]).to(result) * result.std()
-                )
+                noise = torch.randn(result.shape, generator=self.generator) * where[..., None]
+                return result + noise.to(result) * result.std()
         return result
 
 
@@ -169,6 +167,10 @@ class Survey(Instrument):
     @property
     def convolves(self) -> bool:
         return any(name.startswith("conv") for name in self.names)
+
+    @property
+    def only_attends(self) -> bool:
+        return not (self.convolves or self.names & {"lstm", "gru", "rnn_tanh", "rnn_relu"})
 
     def _is_input(self, tensor: Any) -> bool:
         forms = [form for each in self.inputs for form in ((each, each.T) if each.ndim == 2 else (each,))]

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from maskdec_audit import causes
-from maskdec_audit.batches import IGNORED, Batch
+from maskdec_audit.batches import IGNORED, Batch, mostly, moved_left, moved_right
 from maskdec_audit.collated import LABEL_NAMES
 from maskdec_audit.configs import PLACEHOLDERS
 from maskdec_audit.errors import Inapplicable
@@ -30,19 +30,19 @@ def labels(probe: Probe) -> Iterator[Finding]:
         yield finding(~scored, "no position has a label, so there is no loss", causes.NO_LABELS)
     if (padding := scored & _padded_labels(subject, batch, values)).any():
         yield finding(padding, "padding has a label", causes.LABELLED_PADDING)
-    if subject.kind == "encoder-decoder" and _mostly(values == batch.inputs[side], scored):
+    if subject.kind == "encoder-decoder" and mostly(values == batch.inputs[side], scored):
         yield finding(scored, "each decoder input is its own label", causes.UNSHIFTED_LABELS)
     if subject.kind != "decoder":
         return
 
     predicts = predicting(subject, batch)
     if side in batch.documents:
-        starts = _moved_right(predicts) & _moved_right(batch.real[side]) & batch.real[side]
-        starts &= batch.documents[side] != _moved_right(batch.documents[side])
+        starts = moved_right(predicts) & moved_right(batch.real[side]) & batch.real[side]
+        starts &= batch.documents[side] != moved_right(batch.documents[side])
         if starts.any():
             summary = "the first token of a document is to be predicted from the document before it"
             yield finding(starts, summary, causes.LABELLED_START)
-    if (after_padding := _moved_right(predicts & ~batch.real[side]) & batch.real[side]).any():
+    if (after_padding := moved_right(predicts & ~batch.real[side]) & batch.real[side]).any():
         summary = "the first real token of a row is to be predicted from padding"
         yield finding(after_padding, summary, causes.LABELLED_AFTER_PADDING, severity="warning")
     if subject.config and "shift_labels" not in (batch.arguments or ()) and _are_shifted(subject, batch, values):
@@ -59,15 +59,15 @@ def predicting(subject: Subject, batch: Batch) -> Tensor:
     types = (batch.arguments or {}).get("token_type_ids")
     if values is not None and (scored := values != IGNORED).any():
         is_aligned = subject.kind == "encoder-decoder" or _are_shifted(subject, batch, values)
-        real = real & (scored if is_aligned else _moved_left(scored))
+        real = real & (scored if is_aligned else moved_left(scored))
     elif isinstance(types, Tensor) and types.shape == real.shape:
         types = types.cpu()
-        answer = ((types != _moved_right(types)) & _moved_right(real) & real).cumsum(1) > 0
-        real = real & _moved_left(answer) if answer.any() else real
+        answer = ((types != moved_right(types)) & moved_right(real) & real).cumsum(1) > 0
+        real = real & moved_left(answer) if answer.any() else real
     if ids.is_floating_point():
         return real
     placeholder = torch.isin(ids, torch.tensor(subject.config.token_ids(*PLACEHOLDERS), dtype=torch.long))
-    return real & ~(placeholder & _moved_left(placeholder))
+    return real & ~(placeholder & moved_left(placeholder))
 
 
 def token_labels(subject: Subject, batch: Batch) -> Tensor | None:
@@ -83,7 +83,7 @@ def _are_shifted(subject: Subject, batch: Batch, values: Tensor) -> bool:
     if subject.kind != "decoder":
         return False
     ids, scored = batch.inputs["target"], values != IGNORED
-    by_content = _mostly(values == _moved_left(ids), scored) and not _mostly(values == ids, scored)
+    by_content = mostly(values == moved_left(ids), scored) and not mostly(values == ids, scored)
     return "shift_labels" in (batch.arguments or ()) or by_content
 
 
@@ -94,19 +94,7 @@ def _padded_labels(subject: Subject, batch: Batch, values: Tensor) -> Tensor:
         return ~real
     is_pad = values == subject.pad_token_id
     ends_text = subject.pad_token_id in subject.token_ids("eos")
-    return ~real | (is_pad & _moved_right(is_pad) if ends_text else is_pad)
-
-
-def _mostly(holds: Tensor, among: Tensor) -> bool:
-    return bool(holds[among].float().mean() > 0.75)
-
-
-def _moved_right(values: Tensor) -> Tensor:
-    return torch.cat([torch.zeros_like(values[:, :1]), values[:, :-1]], dim=1)
-
-
-def _moved_left(values: Tensor) -> Tensor:
-    return torch.cat([values[:, 1:], torch.zeros_like(values[:, :1])], dim=1)
+    return ~real | (is_pad & moved_right(is_pad) if ends_text else is_pad)
 
 
 def _finding(attention: str, cells: Tensor, summary: str, cause: str, severity: Severity = "failed") -> Finding:

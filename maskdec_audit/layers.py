@@ -5,12 +5,14 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
+import torch
 from torch import Tensor, nn
 
 from maskdec_audit.batches import Batch, Side
 from maskdec_audit.errors import NotRun
+from maskdec_audit.findings import Finding
 from maskdec_audit.instruments import Soften
 from maskdec_audit.probe import Probe
 
@@ -70,22 +72,32 @@ def _is_states(value: Any) -> bool:
     return isinstance(value, Tensor) and value.is_floating_point() and value.ndim >= 3 and not value.is_nested
 
 
+class _Trace(NamedTuple):
+    """One call of a candidate for a layer, with a few values of the states that go in and come out."""
+
+    layer: Layer
+    states: Tensor
+    output: Tensor
+
+
 def find_layers(probe: Probe, batch: Batch) -> list[Layer]:
     """In the order in which they run. A layer belongs to the last side whose tokens change its input and its output."""
     shapes = tuple(real.shape for real in batch.real.values())
-    if shapes not in probe.layers:
-        batch, own = probe.keeping_ids(batch), probe.subject.module
-        names = {root: "" if root is own else type(root).__name__ for root in probe.subject.roots}
-        candidates = [layer for root, name in names.items() for layer in _parts(root, name, is_root=root is own)]
-        before, found = _trace(probe, batch, candidates, partial(probe.run, batch)), {}
-        for side, real in reversed(batch.real.items()) if before else ():
-            after = _trace(probe, batch, candidates, partial(probe.disturbed, batch, side, real | True))
-            extras = {real.shape[1]: (0, 0)}
-            for layer, (states, output, facts) in before.items():
-                moved = [states != after[layer][0], output != after[layer][1]] if layer in after else []
-                if layer not in found and moved and all(each.any() for each in moved):
-                    found[layer] = _placed(replace(layer, side=side, **facts), moved[0], *real.shape, extras)
-        probe.layers[shapes] = list(filter(None, map(found.get, before)))
+    if shapes in probe.layers:
+        return probe.layers[shapes]
+    batch, own = probe.keeping_ids(batch), probe.subject.module
+    names = {root: "" if root is own else type(root).__name__ for root in probe.subject.roots}
+    candidates = [layer for root, name in names.items() for layer in _parts(root, name, is_root=root is own)]
+    before, found = _trace(batch, candidates, partial(probe.run, batch)), {}
+    for side, real in reversed(batch.real.items()) if before else ():
+        after = _trace(batch, candidates, partial(probe.disturbed, batch, side, torch.ones_like(real)))
+        extras = {real.shape[1]: (0, 0)}
+        for call, (layer, states, output) in before.items():
+            if call in after and call not in found:
+                moved = states != after[call].states
+                if moved.any() and (output != after[call].output).any():
+                    found[call] = _placed(replace(layer, side=side), moved, real.shape, extras)
+    probe.layers[shapes] = list(filter(None, map(found.get, before)))
     return probe.layers[shapes]
 
 
@@ -108,8 +120,7 @@ def _is_stack(module: nn.Module) -> bool:
     return isinstance(module, nn.ModuleList) or (isinstance(module, nn.Sequential) and len(set(blocks)) < len(blocks))
 
 
-def _trace(probe: Probe, batch: Batch, candidates: list[Layer], run: Callable[..., Any]) -> dict[Layer, Any]:
-    """A few values of each state that goes into a layer and comes out, and the facts for its `Layer`."""
+def _trace(batch: Batch, candidates: list[Layer], run: Callable[..., Any]) -> dict[Layer, _Trace]:
     soften, entered, traced = Soften([real.shape[1] for real in batch.real.values()]), {}, {}
 
     def sample(states: Tensor) -> tuple[Tensor, float]:
@@ -126,15 +137,16 @@ def _trace(probe: Probe, batch: Batch, candidates: list[Layer], run: Callable[..
         unclear = len(set(shape[1:])) == 1 and any(isinstance(each, nn.Conv1d) for each in layer.module.modules())
         if shape[:-1] == output.shape[:-1] and (attentions or not unclear):
             output, output_scale = sample(output)
-            traced[layer] = states, output, {"attentions": attentions, "scales": (scale, output_scale)}
+            traced[layer] = _Trace(replace(layer, attentions=attentions, scales=(scale, output_scale)), states, output)
 
     with hooked(candidates, enter, leave, every_turn=True):
         run(soften)
     return traced
 
 
-def _placed(layer: Layer, moved: Tensor, rows: int, length: int, extras: dict[int, tuple[int, int]]) -> Layer | None:
+def _placed(layer: Layer, moved: Tensor, shape: torch.Size, extras: dict[int, tuple[int, int]]) -> Layer | None:
     """With its axes and added positions. The first layer shows the latter: they do not move with the tokens."""
+    rows, length = shape
     if len(extras) == 1 and len(moved) == rows and moved.shape[1] > length:
         positions = moved.flatten(2).any(2).any(0).nonzero()
         if len(positions) <= length:
@@ -161,8 +173,10 @@ def tapped(probe: Probe, layer: Layer) -> Iterator[None]:
         probe.subject.tapped.clear()
 
 
-def first_layer(probe: Probe, output: str, measure: Callable[[], float], same_shape: bool = True) -> dict[str, Any]:
-    """The `layer` and `module` of a finding. `measure` repeats the experiment and gives its relative change."""
+def in_first_layer(
+    probe: Probe, finding: Finding, output: str, measure: Callable[[], float], same_shape: bool = False
+) -> Finding:
+    """The finding with the first layer that shows it. `measure` repeats the experiment and gives a relative change."""
     with contextlib.suppress(NotRun, RuntimeError):  # a cached step may lack the positions that a model adds
         layers = find_layers(probe, probe.plain)
         layers = [each for each in layers if each.side == output and each.index is not None and not each.turn]
@@ -171,5 +185,5 @@ def first_layer(probe: Probe, output: str, measure: Callable[[], float], same_sh
         for layer in layers:
             with tapped(probe, layer):
                 if measure() > threshold:
-                    return {"layer": layer.index, "module": layer.path}
-    return {}
+                    return replace(finding, layer=layer.index, module=layer.path)
+    return finding

@@ -15,38 +15,43 @@ from maskdec_audit.batches import ENDS, Batch, Outputs, Side
 from maskdec_audit.errors import Inapplicable, NotRun
 from maskdec_audit.findings import Finding
 from maskdec_audit.labels import predicting
-from maskdec_audit.masks import show_leak, spread
+from maskdec_audit.masks import around, measure, spread
 from maskdec_audit.probe import ROWS, Probe
 from maskdec_audit.reach import Breach, Reach, first_mismatch
 from maskdec_audit.soundness import is_hidden
+from maskdec_audit.tables import MaskView
 
 MOST_CUTS = 16  # a longer sequence is cut at this many positions, evenly spread
 
 
 def explained(
     reach: Reach, breach: Breach, forbidden: dict[Any, Tensor], cause: Callable[[causes.Evidence], str]
-) -> dict[str, Any]:
+) -> Finding:
     """A leak's place, grid and cause. `forbidden` holds the pairs [queries, keys] for the queries of each side."""
-    probe, batch, place = reach.probe, reach.batch, reach.locate(breach)
-    calls = []
+    probe, batch, finding = reach.probe, reach.batch, reach.locate(breach)
+    calls, grid, square = [], None, None
     with contextlib.suppress(NotRun):
         for side, pairs in forbidden.items() if probe.sides_differ else ():
             calls += [(call, pairs) for call in probe.watch(batch, side, breach.key_side, row=breach.row)]
-    grid = show_leak(probe, batch, breach.key_side, place["key"], breach.row, forbidden)
-    by_mask = grid and not (probe.survey.convolves or probe.survey.names & {"lstm", "gru", "rnn_tanh", "rnn_relu"})
-    square = grid.panels[0].allowed if by_mask and grid.panels[0].queries == grid.panels[0].keys else None
+    with contextlib.suppress(NotRun):
+        masks = measure(probe, batch, {breach.key_side: around(finding.key or 0, breach.keys.shape[1])})
+        for mask in (each for each in (*masks, *masks.outside) if each.sides[0] in forbidden):
+            if (wrong := mask.allowed[breach.row] & forbidden[mask.sides[0]][:, mask.keys]).any():
+                panel = mask.panel(breach.row, wrong)
+                grid = MaskView([panel])
+                square = panel.allowed if panel.queries == panel.keys and probe.survey.only_attends else None
+                break
     evidence = causes.Evidence(calls, square, probe.survey.convolves, breach.output == "pooled")
-    return place | {"grid": grid, "cause": cause(evidence)}
+    return replace(finding, grid=grid, cause=cause(evidence))
 
 
 def future(probe: Probe) -> Iterator[Finding]:
     if "target" not in probe.plain_outputs:
         raise NotRun("the model gives no output for each position, and its layers are out of sight")
-    for when, found in itertools.islice(probe.in_variants(partial(_later_token, probe)), 1):
-        yield Finding(summary=f"a later token changes an earlier output{when}", **found)
+    yield from probe.in_variants(partial(_later_token, probe))
 
 
-def _later_token(probe: Probe, batch: Batch) -> dict[str, Any] | None:
+def _later_token(probe: Probe, batch: Batch) -> Finding | None:
     """Only outputs with a loss count, so a prompt without labels may see all of itself, as in a prefix LM."""
     reach, real, queries = Reach(probe, batch), batch.real["target"], predicting(probe.subject, batch)
     positions = torch.arange(real.shape[1])
@@ -56,7 +61,8 @@ def _later_token(probe: Probe, batch: Batch) -> dict[str, Any] | None:
     for cut in spread(cuts, MOST_CUTS):
         if breach := reach.breach("target", real & (positions >= cut), {"target": queries & (positions < cut)}):
             later = (queries[breach.row, :, None] & real[breach.row]).triu(1)
-            return explained(reach, breach, {"target": later}, partial(causes.of_future, _joined_by_or(probe)))
+            found = explained(reach, breach, {"target": later}, partial(causes.of_future, _joined_by_or(probe)))
+            return replace(found, summary="a later token changes an earlier output")
     return None
 
 
@@ -94,11 +100,11 @@ def padding(probe: Probe) -> Iterator[Finding]:
             # A head that pools the first position wants padding on the right, as `padding side` will say.
             if found := padding_leak(probe, batch, side, pooled=end == "right"):
                 where = "in" if probe.given else f"on the {end} of"
-                yield Finding(summary=f"padding {where} the {side} changes a real output", **found)
+                yield replace(found, summary=f"padding {where} the {side} changes a real output")
                 break
 
 
-def padding_leak(probe: Probe, batch: Batch, side: Side, pooled: bool = True) -> dict[str, Any] | None:
+def padding_leak(probe: Probe, batch: Batch, side: Side, pooled: bool = True) -> Finding | None:
     reach, padded = Reach(probe, batch), ~batch.real[side]
     if not (breach := reach.breach(side, padded, batch.real_outputs if pooled else batch.real)):
         return None
@@ -114,11 +120,11 @@ def empty_source(probe: Probe) -> Iterator[Finding]:
         raise Inapplicable("the model takes no mask for its source")
     batch = probe.padded(probe.batch(), "source", probe.lengths["source"], "right", pad_id=False)
     if probe.run(batch)["target"].isnan().any() and not probe.plain_outputs["target"].isnan().any():
-        found: Any = {"attention": "cross", "effect": torch.nan, "cause": causes.EMPTY_ROW}
-        yield Finding(severity="warning", summary="a source of nothing but padding gives NaN", **found)
+        summary = "a source of nothing but padding gives NaN"
+        yield Finding(severity="warning", summary=summary, attention="cross", effect=torch.nan, cause=causes.EMPTY_ROW)
     elif found := padding_leak(probe, batch, "source", pooled=False):
         summary = "in a source of nothing but padding, the padding is read"
-        yield Finding(severity="warning", summary=summary, **found | {"grid": None})
+        yield replace(found, severity="warning", summary=summary, grid=None)
 
 
 def rows(probe: Probe) -> Iterator[Finding]:
@@ -148,7 +154,7 @@ def rows(probe: Probe) -> Iterator[Finding]:
         backwards = replace(probe.plain, inputs={side: ids.flip(0) for side, ids in probe.plain.inputs.items()})
         by_number = probe.drift({name: each.flip(0) for name, each in probe.run(backwards).items()}) > probe.tolerance
         summary = "a row gives other outputs in a batch than alone"
-        yield Finding(summary=summary, cause=causes.ROW_NUMBER if by_number else "", **found)
+        yield replace(found, summary=summary, cause=causes.ROW_NUMBER if by_number else "")
 
 
 def other_rows(probe: Probe, size: int = ROWS) -> Iterator[Finding]:
@@ -163,15 +169,18 @@ def other_rows(probe: Probe, size: int = ROWS) -> Iterator[Finding]:
     groups = numbers if probe.given or size == ROWS else numbers.clamp(max=1)
     if breach := reach.crossing({name: groups.expand_as(real) for name, real in batch.real_outputs.items()}):
         summary = f"in a batch of {batch.size}, row {breach.row} changes with the tokens of other rows"
-        yield Finding(summary=summary, cause=causes.MIXED_ROWS, **reach.locate(breach))
+        yield replace(reach.locate(breach), summary=summary, cause=causes.MIXED_ROWS)
+
+    def beside(padded: Batch) -> tuple[Outputs, Outputs]:
+        return probe.run(batch), probe.run(padded)
 
     kept_rows = () if probe.given else (0, size - 1) if size == ROWS else (0,)
     for row, side, end in itertools.product(kept_rows, filter(probe.can_pad, probe.lengths), ENDS):
         padded = probe.padded(batch, side, probe.lengths[side] // 2, end, numbers[:, 0] != row)
         kept = {name: real & (numbers == row) for name, real in batch.real_outputs.items()}
-        if found := first_mismatch(probe, lambda other=padded: (probe.run(batch), probe.run(other)), kept, side):
+        if found := first_mismatch(probe, partial(beside, padded), kept, side):
             summary = f"in a batch of {size}, row {row} changes with the padding of other rows"
-            yield Finding(summary=summary, cause=_of_row(probe, batch, padded, row), **found)
+            yield replace(found, summary=summary, cause=_of_row(probe, batch, padded, row))
             return
 
 

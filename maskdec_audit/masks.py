@@ -5,7 +5,6 @@ positions at which its output moves are those that see that key. What it passes 
 at which a change reached it. So a change that spreads to other positions has done so outside the layers.
 """
 
-import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -16,6 +15,7 @@ from torch import Tensor
 
 from maskdec_audit.batches import Batch, Side, attention_between, side_pairs
 from maskdec_audit.errors import NotRun
+from maskdec_audit.findings import Finding
 from maskdec_audit.instruments import Soften
 from maskdec_audit.layers import Layer, find_layers, hooked
 from maskdec_audit.probe import Change, Probe
@@ -66,19 +66,13 @@ class LayerMask:
         axes = [Axis(list(map(str, each.tolist()))) for each in (rows, self.keys[columns])]
         return Panel(self.title, self.allowed[row][rows][:, columns], None, axes[0], axes[1], wrong)
 
-    def place(self, probe: Probe, wrong: Tensor) -> dict[str, Any]:
-        """A finding's place and grid, from the pairs [batch, queries, keys] that are `wrong`. A leak goes first."""
-        row, query, key = (leaks if (leaks := wrong & self.allowed).any() else wrong).nonzero()[0].tolist()
-        return {
-            "attention": self.attention,
-            "row": row if probe.given else None,
-            "query": query,
-            "key": int(self.keys[key]),
-            "effect": float(self.change.size[row, query, key]),
-            "layer": self.layer,
-            "module": self.module,
-            "grid": MaskView([self.panel(row, wrong[row])]),
-        }
+    def finding(self, wrong: Tensor) -> Finding:
+        """The first of the pairs [batch, queries, keys] that are `wrong`, with its grid. A leak goes first."""
+        leaks = wrong & self.allowed
+        row, query, key = (leaks if leaks.any() else wrong).nonzero()[0].tolist()
+        effect, grid = float(self.change.size[row, query, key]), MaskView([self.panel(row, wrong[row])])
+        place = Finding(attention=self.attention, row=row, query=query, key=int(self.keys[key]), effect=effect)
+        return replace(place, layer=self.layer, module=self.module, grid=grid)
 
     def between_tokens(self, batch: Batch) -> Tensor:
         """The pairs of two real tokens in one document. The others have checks of their own."""
@@ -118,7 +112,7 @@ class MeasuredMasks(Sequence[LayerMask]):
         return figure_of(self.panels())
 
     def __repr__(self) -> str:
-        return repr(MaskView(self.panels())) or "no position sees another"
+        return repr(MaskView(self.panels()))
 
     def _repr_png_(self) -> bytes:
         return MaskView(self.panels())._repr_png_()
@@ -150,12 +144,12 @@ def measure(probe: Probe, batch: Batch, keys: Mapping[Side, Tensor] | None = Non
         own = mask_of(layer, layer.side, layer.side, layer.attentions)
         cross = mask_of(layer, "target", "source", layer.attentions) if layer.side == "target" else None
         # A layer that attends has a mask, also if that shows nothing. One that only feeds forward has none.
-        has_cross = cross is not None and (cross.mixes or layer.attentions > 1)
-        has_own = own is not None and (own.mixes or layer.attentions > has_cross)
+        cross = cross if cross and (cross.mixes or layer.attentions > 1) else None
+        own = own if own and (own.mixes or layer.attentions > bool(cross)) else None
         number = numbers[layer.side] if layer.index is None or layer.turn else layer.index
-        numbers[layer.side] += has_own
-        layers += [replace(mask, layer=number, module=layer.path) for mask in [own] * has_own + [cross] * has_cross]
-    whole = [mask_of(*sides[:1], *sides, passes.attentions) for sides in side_pairs(batch.real).values()]
+        numbers[layer.side] += bool(own)
+        layers += [replace(mask, layer=number, module=layer.path) for mask in (own, cross) if mask]
+    whole = [mask_of(reader, reader, side, passes.attentions) for reader, side in side_pairs(batch.real).values()]
     in_sight = {mask.attention for mask in layers}
     outside = [mask for mask in whole if mask and mask.attention in in_sight and mask.mixes]
     outside += [replace(mask, is_whole=True) for mask in whole if mask and mask.attention not in in_sight]
@@ -175,14 +169,15 @@ class _Passes:
     def changes(self, side: Side, key: int) -> dict[Layer | Side, Change]:
         """How far each layer's output moves with one key, and under a side's name, what lies outside its layers."""
         changes: dict[Layer | Side, Change] = {}
-        for (place, source), values in self._run(side, key)[0].items():
-            change = Change.between(self.before[place, source], values)
+        for (place, entered), values in self._run(side, key)[0].items():
+            change = Change.between(self.before[place, entered], values)
             changes[place] = Change(*map(torch.maximum, change, changes.get(place, change)))
         return changes
 
     def _run(self, side: Side | None, key: int) -> tuple[dict[Any, Tensor], int]:
         """What leaves each layer, what reaches it from outside, and how many attention calls lie outside."""
-        probe, batch, seen = self.probe, self.batch, {}
+        probe, batch = self.probe, self.batch
+        seen: dict[tuple[Layer | Side, Layer | None], Tensor] = {}  # by whose doing it is, and which layer it enters
 
         def enter(layer: Layer, states: Tensor) -> Tensor:
             seen[layer.side, layer] = probe.features(layer.view(states))
@@ -213,16 +208,3 @@ class _Passes:
         if name not in self.noises:
             self.noises[name] = torch.randn(like.shape, generator=self.probe.generator).to(like)
         return self.noises[name]
-
-
-def show_leak(probe: Probe, batch: Batch, side: Side, key: int, row: int, forbidden: Mapping[Any, Tensor]) -> Any:
-    """The first measured grid that holds one of the pairs [queries, keys] that are `forbidden` to a side's queries."""
-    with contextlib.suppress(NotRun):
-        masks = measure(probe, batch, {side: around(key, batch.real[side].shape[1])})
-        for mask in (*masks.layers, *masks.outside):
-            if (
-                mask.sides[0] in forbidden
-                and (wrong := mask.allowed[row] & forbidden[mask.sides[0]][:, mask.keys]).any()
-            ):
-                return MaskView([mask.panel(row, wrong)])
-    return None

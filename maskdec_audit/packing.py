@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from maskdec_audit import causes
-from maskdec_audit.batches import Batch
+from maskdec_audit.batches import Batch, Cells
 from maskdec_audit.errors import Inapplicable, NotRun
 from maskdec_audit.findings import Finding
 from maskdec_audit.leaks import explained
@@ -25,18 +25,17 @@ def packed_batch(probe: Probe) -> Iterator[Finding]:
         raise Inapplicable("no row holds two documents by its position_ids; if one does, pass documents=")
     reach = Reach(probe, batch)
     if breach := reach.crossing(batch.documents):
-        queries, keys = (batch.documents[side][breach.row] for side in (breach.output, breach.key_side))  # type: ignore[index]
-        real = batch.real_outputs
-        across = (
-            (queries[:, None] != keys) & real[breach.output][breach.row, :, None] & real[breach.key_side][breach.row]
-        )
+        documents: Cells = batch.documents
+        queries, keys = (documents[side][breach.row] for side in (breach.output, breach.key_side))
+        real_queries, real_keys = (batch.real_outputs[side][breach.row] for side in (breach.output, breach.key_side))
+        across = (queries[:, None] != keys) & real_queries[:, None] & real_keys
         of_masks = partial(causes.of_packing, queries, keys, across, _has_pair_mask(batch))
         found = explained(reach, breach, {breach.output: across}, of_masks)
-        notes = [_cause_in_the_call(probe, batch) or found["cause"]]
+        notes = [_cause_in_the_call(probe, batch) or found.cause]
         if unsent := [name for name in batch.arguments or () if not probe.subject.takes(name) and "labels" not in name]:
             notes.append(f"The model has no parameter for {' or '.join(unsent)}, so it ran without")
-        summary = f"document {int(queries[breach.query])} sees document {int(keys[found['key']])}"
-        yield Finding(summary=summary, **found | {"cause": ". ".join(filter(None, notes))})
+        summary = f"document {int(queries[breach.query])} sees document {int(keys[found.key])}"
+        yield replace(found, summary=summary, cause=". ".join(filter(None, notes)))
 
 
 def ways_to_pack(probe: Probe) -> Iterator[Finding]:
@@ -61,7 +60,7 @@ def ways_to_pack(probe: Probe) -> Iterator[Finding]:
     if leaking:
         reach, breach = next(iter(leaking.values()))
         summary = f"packed documents see each other with {'; with '.join(leaking)}"
-        yield Finding(severity="warning", summary=summary, cause=causes.safe_packing(safe), **reach.locate(breach))
+        yield replace(reach.locate(breach), severity="warning", summary=summary, cause=causes.safe_packing(safe))
 
 
 def _ways(probe: Probe, second: Tensor) -> dict[str, dict[str, Any]]:

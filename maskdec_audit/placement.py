@@ -3,7 +3,6 @@
 import contextlib
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from torch import Tensor
 
@@ -25,8 +24,7 @@ def padding_amount(probe: Probe) -> Iterator[Finding]:
             shortest = int(real.sum(1)[on_the_right].min())
             rows = on_the_right & (real.sum(1) == shortest)
             if found := _against_picked(probe, batch, side, rows, shortest, "right"):
-                summary = f"padding on the right of the {side} gives other outputs than no padding"
-                yield Finding(summary=summary, **found)
+                yield replace(found, summary=f"padding on the right of the {side} gives other outputs than no padding")
         elif len(paddable_sides(probe)) == 1:
             raise Inapplicable("no row is padded on the right")
 
@@ -41,16 +39,14 @@ def padding_side(probe: Probe) -> Iterator[Finding]:
     # The user's longer rows must stay whole, so their padding moves to the right.
     if found := _against_picked(probe, batch, side, rows, int(batch.real[side].sum(1).max()), "left"):
         summary = f"padding on the left gives other outputs than {'on the right' if probe.given else 'no padding'}"
-        yield Finding(severity="failed" if probe.given else "warning", summary=summary, **found)
+        yield replace(found, severity="failed" if probe.given else "warning", summary=summary)
 
 
 def _is_packed_left(real: Tensor) -> Tensor:
     return (real.long().diff() <= 0).all(1)
 
 
-def _against_picked(
-    probe: Probe, batch: Batch, side: Side, rows: Tensor, length: int, end: End
-) -> dict[str, Any] | None:
+def _against_picked(probe: Probe, batch: Batch, side: Side, rows: Tensor, length: int, end: End) -> Finding | None:
     """Where the outputs of some `rows` change when the real tokens are put first and the batch is cut to `length`."""
     probe.require_comparable()
     index = (~batch.real[side]).long().argsort(dim=1, stable=True)[:, :length]
@@ -70,9 +66,9 @@ def _against_picked(
     cells = {name: real & rows[:, None] for name, real in batch.real_outputs.items()}
     if not (found := first_mismatch(probe, both, cells, side)):
         return None
-    row = found["row"] or 0
-    cause = _cause(probe, batch, picked, side, row, end)
-    return found | {"key": int((~batch.real[side][row]).nonzero()[0]), "cause": cause}
+    row = found.row or 0
+    key = int((~batch.real[side][row]).nonzero()[0])
+    return replace(found, key=key, cause=_cause(probe, batch, picked, side, row, end))
 
 
 def _cause(probe: Probe, batch: Batch, picked: Batch, side: Side, row: int, end: End) -> str:
@@ -81,7 +77,7 @@ def _cause(probe: Probe, batch: Batch, picked: Batch, side: Side, row: int, end:
         count = int((~batch.real[side][row]).sum())
         readable = probe.plain if probe.given else probe.padded(batch, side, count, end, pad_id=False)
         if found := padding_leak(probe, readable, side):
-            return found["cause"]
+            return found.cause
         masks = [
             [call.allowed[real][:, real] for call in probe.watch(each, side, side, row=row)]
             for each, real in ((batch, batch.real[side][row]), (picked, picked.real[side][row]))

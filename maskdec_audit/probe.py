@@ -14,6 +14,7 @@ from torch import Tensor
 from maskdec_audit.batches import Batch, End, Outputs, Side
 from maskdec_audit.configs import PLACEHOLDERS
 from maskdec_audit.errors import AuditError, Imprecise, Inapplicable, NotRun
+from maskdec_audit.findings import Finding
 from maskdec_audit.instruments import Attention, Instrument, Jitter, Nudge, Survey, Watch
 from maskdec_audit.subject import Subject
 
@@ -53,7 +54,7 @@ class Probe:
     def __init__(self, subject: Subject, survey: Survey) -> None:
         self.subject, self.survey = subject, survey
         self.always: tuple[Instrument, ...] = ()
-        self.layers: dict[Any, Any] = {}  # as found so far, by the shapes of the batch
+        self.layers: dict[Any, list[Any]] = {}  # as found so far, by the shapes of the batch
         self.generator = torch.Generator().manual_seed(0)
         # Ids that may be padding, in a model that is not told about it. Many models take id 0 for that.
         is_told = subject.config or subject.mask_names or subject.pad_token_id is not None
@@ -101,8 +102,8 @@ class Probe:
             real={side: torch.ones(shape, dtype=torch.bool) for side, shape in shapes.items()},
         )
 
-    def in_variants(self, attempt: Callable[[Batch], Any], end: End = "right") -> Iterator[tuple[str, Any]]:
-        """What `attempt` finds, and when. Libraries take one path with padding, one without, and one with no mask."""
+    def in_variants(self, attempt: Callable[[Batch], Finding | None], end: End = "right") -> Iterator[Finding]:
+        """The first that `attempt` finds. Libraries take one path with padding, one without, and one with no mask."""
         batches = {"": self.plain}
         for side in () if self.given else filter(self.can_pad, self.lengths):
             batches[PADDED] = self.padded(batches.get(PADDED) or self.batch(), side, 1, end)
@@ -111,7 +112,8 @@ class Probe:
         for when, batch in batches.items():
             try:
                 if found := attempt(batch):
-                    yield when, found
+                    yield replace(found, summary=found.summary + when)
+                    return
             except NotRun as stop:  # a model may demand its mask, and trouble with padding is for its check to report
                 if not when or isinstance(stop, Imprecise):
                     raise

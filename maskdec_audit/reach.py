@@ -3,13 +3,13 @@
 import bisect
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
 
 import torch
 from torch import Tensor
 
 from maskdec_audit.batches import Batch, Cells, Outputs, Side, attention_between
-from maskdec_audit.layers import first_layer
+from maskdec_audit.findings import Finding
+from maskdec_audit.layers import in_first_layer
 from maskdec_audit.probe import Change, Probe
 
 REPEATS = 4
@@ -69,8 +69,8 @@ class Reach:
                     return breach
         return None
 
-    def locate(self, breach: Breach) -> dict[str, Any]:
-        """A finding's place: the nearest token that reaches the query, and the first layer in which it does."""
+    def locate(self, breach: Breach) -> Finding:
+        """The nearest token that reaches the query, and the first layer in which it does."""
         name, cell = breach.output, (breach.row, breach.query)
         rows, columns = breach.keys.nonzero().T
         distance = (rows - breach.row).abs() * breach.keys.shape[1] + (columns - breach.query).abs()
@@ -81,19 +81,18 @@ class Reach:
             nearest[rows[order[:count]], columns[order[:count]]] = True
             return reach.changes(breach.key_side, nearest)[name]
 
-        count = 1 + bisect.bisect_left(
-            range(1, len(order)), True, key=lambda n: bool(self.probe.moved(change(n))[cell])
-        )
+        def reaches(count: int) -> bool:
+            return bool(self.probe.moved(change(count))[cell])
+
+        def anew() -> float:
+            return float(change(count, Reach(self.probe, self.batch)).relative[cell])
+
+        count = 1 + bisect.bisect_left(range(1, len(order)), True, key=reaches)
         # One disturbance in a few rounds to nothing, where the leak is faint.
         effect = next(filter(None, (float(change(count).size[cell]) for _ in range(REPEATS))), 0.0)
-        return {
-            "attention": attention_name(self.probe, name, breach.key_side),
-            "row": breach.row if self.probe.given else None,
-            "query": breach.query,
-            "key": int(columns[order[count - 1]]),
-            "effect": effect,
-            **first_layer(self.probe, name, lambda: float(change(count, Reach(self.probe, self.batch)).relative[cell])),
-        }
+        attention, key = attention_name(self.probe, name, breach.key_side), int(columns[order[count - 1]])
+        finding = Finding(attention=attention, row=breach.row, query=breach.query, key=key, effect=effect)
+        return in_first_layer(self.probe, finding, name, anew, same_shape=True)
 
 
 def _halves(groups: Cells) -> Iterator[Cells]:
@@ -110,31 +109,26 @@ def attention_name(probe: Probe, output: str, key_side: str) -> str:
 
 def first_mismatch(
     probe: Probe, both: Callable[[], tuple[Outputs, Outputs]], cells: Cells, key_side: Side | None = None
-) -> dict[str, Any] | None:
+) -> Finding | None:
     """The first position at which two ways to the same outputs differ by more than rounding, in most rows of `cells`.
 
     One row alone may be a close call that rounding tipped, such as the choice of an expert.
     """
 
-    def typical(change: Change, name: str) -> Tensor:
-        return change.relative.masked_fill(~cells[name], torch.nan).nanmedian(0).values
+    def compared(name: str, outputs: tuple[Outputs, Outputs]) -> tuple[Tensor, Tensor]:
+        """The change in each cell, and the relative one that is typical of each position."""
+        size, relative = Change.between(outputs[0][name], outputs[1][name])
+        return size.masked_fill(~cells[name], 0), relative.masked_fill(~cells[name], torch.nan).nanmedian(0).values
 
-    def change_in(name: str, outputs: tuple[Outputs, Outputs]) -> Change:
-        return Change.between(outputs[0][name], outputs[1][name])
+    def located(name: str, size: Tensor, query: int) -> Finding:
+        effect, row = size[:, query].max(0)
+        attention = attention_name(probe, name, key_side if key_side and name == "target" else name)
+        finding = Finding(attention=attention, row=int(row), query=query, effect=float(effect))
+        return in_first_layer(probe, finding, name, lambda: float(compared(name, both())[1][query]))
 
     outputs = both()
-    changes = {name: change_in(name, outputs) for name in outputs[1] if name in cells}
-    moved = {name: (typical(change, name) > probe.tolerance).nonzero() for name, change in changes.items()}
-    name = next((name for name, positions in moved.items() if len(positions)), "")
-    if not name:
-        return None
-    query = int(moved[name][0])
-    effect, row = changes[name].size.masked_fill(~cells[name], 0)[:, query].max(0)
-    return {
-        "attention": attention_name(probe, name, key_side if key_side and name == "target" else name),
-        "row": int(row) if probe.given else None,
-        "query": query,
-        "key": None,
-        "effect": float(effect),
-        **first_layer(probe, name, lambda: float(typical(change_in(name, both()), name)[query]), same_shape=False),
-    }
+    for name in filter(cells.__contains__, outputs[1]):
+        size, typical = compared(name, outputs)
+        if (moved := typical > probe.tolerance).any():
+            return located(name, size, int(moved.nonzero()[0]))
+    return None

@@ -5,8 +5,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
-from itertools import chain, islice, product
-from typing import Any
+from itertools import chain, product
 
 import torch
 from torch import Tensor
@@ -15,7 +14,7 @@ from maskdec_audit import causes
 from maskdec_audit.batches import ENDS, Batch, Side
 from maskdec_audit.errors import Inapplicable, NotRun
 from maskdec_audit.findings import Finding
-from maskdec_audit.layers import first_layer
+from maskdec_audit.layers import in_first_layer
 from maskdec_audit.masks import LayerMask, measure
 from maskdec_audit.probe import Probe
 from maskdec_audit.reach import Reach, attention_name
@@ -36,10 +35,11 @@ def finite(probe: Probe) -> Iterator[Finding]:
                 row, query = bad.nonzero()[0].tolist()
                 calls = probe.watch(batch, row=row)
                 empty = [rows for call in calls if (rows := ~(call.allowed | call.filled).any(-1)).any()]
-                place = first_layer(probe, name, partial(_is_not_finite, probe, batch, name), same_shape=False)
-                place["query"] = int(empty[0].nonzero()[0]) if empty and len(empty[0]) == bad.shape[1] else query
-                place |= {"attention": attention_name(probe, name, name), "cause": causes.EMPTY_ROW if empty else ""}
-                yield Finding(summary=f"outputs are NaN or infinite{when}", effect=math.nan, **place)
+                query = int(empty[0].nonzero()[0]) if empty and len(empty[0]) == bad.shape[1] else query
+                found = Finding(attention=attention_name(probe, name, name), row=row, query=query, effect=math.nan)
+                found = in_first_layer(probe, found, name, partial(_is_not_finite, probe, batch, name))
+                cause = causes.EMPTY_ROW if empty else ""
+                yield replace(found, summary=f"outputs are NaN or infinite{when}", cause=cause)
                 return
 
 
@@ -94,11 +94,10 @@ def _influence(probe: Probe, side: Side, token: int) -> Tensor:
     return changes[side].size[0].masked_fill(where, 0) if side in changes else changes.popitem()[1].size[0]
 
 
-def hidden_keys(probe: Probe) -> Iterator[Finding]:
-    if probe.subject.kind == "encoder-decoder":
-        for _, found in islice(probe.in_variants(partial(_causal_cross_attention, probe)), 1):
-            summary = "the first target position does not see the later source positions"
-            yield Finding(summary=summary, cause=causes.CAUSAL_CROSS, **found)
+def hidden_keys(cross_is_expected: bool, probe: Probe) -> Iterator[Finding]:
+    """A cross mask that the user has described may be causal, and has been judged by that description."""
+    if probe.subject.kind == "encoder-decoder" and not cross_is_expected:
+        yield from probe.in_variants(partial(_causal_cross_attention, probe))
     if not probe.sides_differ:
         raise Inapplicable("the model runs only on a source and a target of one length, so their masks look alike")
     # Behaviour cannot show this one: the residual stream carries a token past a mask that hides it.
@@ -118,7 +117,7 @@ def _hides_only_itself(probe: Probe, allowed: Tensor) -> bool:
     return bool(allowed[past].all() and not allowed.triu()[1:].any())
 
 
-def _causal_cross_attention(probe: Probe, batch: Batch) -> dict[str, Any] | None:
+def _causal_cross_attention(probe: Probe, batch: Batch) -> Finding | None:
     batch, keys = batch.rows(slice(1)), batch.real["source"][0].nonzero()[:, 0]
     if all(allowed[0].all() for allowed, _ in _cross_masks(probe, batch, keys[2:3])):
         return None  # one pass settles the usual case
@@ -129,8 +128,11 @@ def _causal_cross_attention(probe: Probe, batch: Batch) -> dict[str, Any] | None
                 longer = probe.at_lengths({"source": PAST_A_WINDOW + 1, "target": PAST_A_WINDOW})
                 if not _cross_masks(longer, longer.plain, keys[:1])[number][0][-1, 0]:
                     return None
-            place = mask.place(probe, ~allowed[None]) | {"effect": float(mask.change.size.max())} if mask else None
-            return place or {"attention": "cross", "key": diagonal + 1}
+            found = Finding(attention="cross", key=diagonal + 1)
+            if mask:
+                found = replace(mask.finding(~allowed[None]), effect=float(mask.change.size.max()))
+            summary = "the first target position does not see the later source positions"
+            return replace(found, summary=summary, cause=causes.CAUSAL_CROSS)
     return None
 
 

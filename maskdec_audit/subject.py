@@ -162,12 +162,7 @@ class Subject(contextlib.ExitStack):
                 continue
             elif value.ndim == 2 and width == length != self.pooled_width and not (self.config and name == "logits"):
                 outputs.setdefault(side, value[..., None])
-            elif (
-                side not in outputs
-                or side in self.tapped
-                or value.numel() == batch.size
-                or (value.ndim == 2 and not name.isdigit())
-            ):
+            elif side not in outputs or side in self.tapped or _is_score(name, value):
                 outputs.setdefault("pooled", value.reshape(batch.size, 1, -1))
         if not {self.sides[-1], "pooled"} & set(outputs):
             shape = [*batch.real[self.sides[-1]].shape, "features"]
@@ -181,14 +176,18 @@ class Subject(contextlib.ExitStack):
         fields = dict(result if isinstance(result, Mapping) else ((str(at), each) for at, each in enumerate(result)))
         states = fields.get("decoder_hidden_states", fields.get("hidden_states"))
         fields["hidden_states"] = states[-1] if isinstance(states, tuple | list) and states else states
+        names = dict.fromkeys(["logits", "last_hidden_state", *(["hidden_states"] if self.config else []), *fields])
         return [
             (name, self.sides[0 if name == "encoder_last_hidden_state" else -1], value)
-            for name in dict.fromkeys(
-                ["logits", "last_hidden_state", *(["hidden_states"] * bool(self.config)), *fields]
-            )
+            for name in names
             if isinstance(value := fields.get(name), Tensor) and value.is_floating_point()
             if value.shape[:1] == (batch.size,)
         ]
+
+
+def _is_score(name: str, value: Tensor) -> bool:
+    """Beside an output for each position, only a number for each row counts as pooled, or a vector with a name."""
+    return value.numel() == len(value) or (value.ndim == 2 and not name.isdigit())
 
 
 def _parameters_of(model: Callable[..., Any]) -> Mapping[str, inspect.Parameter]:

@@ -4,7 +4,6 @@ import contextlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
-from itertools import islice
 from typing import Any
 
 import torch
@@ -14,7 +13,7 @@ from maskdec_audit import causes
 from maskdec_audit.batches import Batch, Outputs
 from maskdec_audit.caching import LONGEST_WINDOW, past_window
 from maskdec_audit.errors import Inapplicable, NotRun
-from maskdec_audit.findings import LEAK_CHECKS, Check, Finding
+from maskdec_audit.findings import LEAK_CHECKS, Check, Finding, Severity
 from maskdec_audit.instruments import Instrument, NoDropout
 from maskdec_audit.leaks import future
 from maskdec_audit.masks import MOST_SHOWN, measure, spread
@@ -30,8 +29,8 @@ def training(experiments: Sequence[Experiment], checks: Mapping[str, Check], pro
 
     `checks` holds the outcomes so far, among them those of the experiments in evaluation mode.
     """
-    for name in (name for name in LEAK_CHECKS if name in checks and checks[name].status == "failed"):
-        raise NotRun(f"the {name} check fails in evaluation mode already")
+    if failed := [name for name in LEAK_CHECKS if name in checks and checks[name].status == "failed"]:
+        raise NotRun(f"the {failed[0]} check fails in evaluation mode already")
     if not (modules := set(probe.subject.modules)):
         raise Inapplicable("a function that calls no module has no training mode")
     norms = {module for module in modules if getattr(module, "track_running_stats", False)}
@@ -69,14 +68,16 @@ def _other_mask(probe: Probe, modules: set[nn.Module]) -> Finding | None:
     with _training(modules):
         masks = measure(trained, batch, keys)
     for mask in (*masks, *masks.outside):
-        if other := usual.get((mask.sides, mask.layer, mask.module)):
-            for one, rest, severity in ((mask, other, "failed"), (other, mask, "warning")):
-                effect, pairs = one.change.relative, mask.between_tokens(batch)
-                if (only := pairs & ~rest.allowed & (effect > trained.tolerance + 16 * rest.change.relative)).any():
-                    modes = "training mode than in evaluation mode"
-                    summary = f"a query sees {'more' if one is mask else 'fewer'} keys in {modes}"
-                    place = mask.place(probe, only) | {"severity": severity}
-                    return Finding(summary=summary, **place)
+        if not (other := usual.get((mask.sides, mask.layer, mask.module))):
+            continue
+        for wider, narrower in (mask, other), (other, mask):
+            is_clear = wider.change.relative > trained.tolerance + 16 * narrower.change.relative
+            if (only := mask.between_tokens(batch) & ~narrower.allowed & is_clear).any():
+                severity: Severity = "failed" if wider is mask else "warning"
+                summary = (
+                    f"a query sees {'more' if wider is mask else 'fewer'} keys in training than in evaluation mode"
+                )
+                return replace(mask.finding(only), severity=severity, summary=summary)
     return None
 
 
@@ -116,14 +117,12 @@ def backends(probe: Probe) -> Iterator[Finding]:
         with _backend(models, "sdpa"):
             return eager, probe.run_finite(batch)
 
-    def disagreement(batch: Batch) -> dict[str, Any] | None:
-        return first_mismatch(probe, partial(both, batch), batch.real_outputs)
+    def disagreement(batch: Batch) -> Finding | None:
+        found = first_mismatch(probe, partial(both, batch), batch.real_outputs)
+        return found and replace(found, summary="eager attention and SDPA give different outputs")
 
-    for when, found in islice(
-        probe.in_variants(disagreement, "left" if probe.subject.kind == "decoder" else "right"), 1
-    ):
-        summary = f"eager attention and SDPA give different outputs{when}"
-        yield Finding(severity="warning", summary=summary, cause=_cause_of_disagreement(probe, models), **found)
+    for found in probe.in_variants(disagreement, "left" if probe.subject.kind == "decoder" else "right"):
+        yield replace(found, severity="warning", cause=_cause_of_disagreement(probe, models))
 
 
 def _cause_of_disagreement(probe: Probe, models: list[Any]) -> str:

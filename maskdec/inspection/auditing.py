@@ -16,7 +16,8 @@ from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.patterns import parse_pattern
 
 WITH_HEADS = ("AutoModelForSeq2SeqLM", "AutoModelForCausalLM", "AutoModelForMaskedLM")
-Arguments, Result = ParamSpec("Arguments"), TypeVar("Result")
+Arguments = ParamSpec("Arguments")
+Result = TypeVar("Result")
 
 
 def _adapted(function: Callable[Arguments, Result]) -> Callable[Arguments, Result]:

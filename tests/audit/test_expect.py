@@ -50,17 +50,20 @@ def test_llama_4_has_the_chunks_of_its_config():
     assert_same(measured(model), [chunks] * 3 + [grid(causal)])
     assert fault(model, [Chunked(3) & Causal()] * 3 + [Causal()]) is None
     assert fault(model, Chunked(3) & Causal()).module == "model.layers.3"
+    assert [fault(model, [Chunked(size) & Causal()] * 3 + [Causal()]).layer for size in (2, 4)] == [0, 0]
 
 
 def test_gemma_3_lets_an_image_see_itself():
     model, batch = gemma3(), image_batch("gemma3")
     image = batch["input_ids"][0] == IMAGE
     full = grid(causal, len(image)) | (image[:, None] & image)
-    sliding = full & grid(lambda batch, head, query, key: query - key < 3, len(image))
+    distance = torch.arange(len(image))[:, None] - torch.arange(len(image))
+    narrower, sliding, wider = (full & (distance < size) for size in (2, 3, 4))
     assert_same(measured(model, batch), [sliding, full])
     whole_row = {name: values[:1] for name, values in batch.items()}
     assert fault(model, [sliding, full], batch=whole_row) is None
     assert fault(model, [sliding, grid(causal, len(image))], batch=whole_row).layer == 1
+    assert [fault(model, [other, full], batch=whole_row).layer for other in (narrower, wider)] == [0, 0]
 
 
 def test_a_window_one_too_wide_or_too_narrow_fails(mistral):
@@ -184,6 +187,11 @@ def test_a_model_whose_layers_are_out_of_sight_is_judged_as_a_whole(sizes, statu
         status,
         "the layers are out of sight, so it judged what the model sees as a whole",
     )
+
+
+def test_a_score_without_layers_has_no_mask_to_measure():
+    with pytest.raises(MaskDecError, match="no output for each position"):
+        measure_masks(lambda series: series.mean(1), frames(9))
 
 
 def test_a_window_longer_than_the_batch_is_not_taken_on_trust():

@@ -4,9 +4,10 @@ from importlib.resources import files
 
 import pytest
 import torch
+from auditing import one_check
 from support import PAD, PLACE_MASKS, STORED, tiny_model
 
-from maskdec import At, Global, Place, Segments, Strided, Window
+from maskdec import At, Causal, Chunked, Global, Place, Prefix, Segments, Strided, Window
 from maskdec.inspection import audit_model
 from maskdec.loading import load_model
 from maskdec.training import load_recipe
@@ -40,6 +41,13 @@ SETTINGS = {
 def test_patterns_pass_without_a_warning(settings):
     report = audit_model(tiny_model(**ONE_LAYER | settings))
     assert {check.status for check in report.checks.values()} == {"passed"}, str(report)
+
+
+@pytest.mark.parametrize("pattern", [Causal(), Prefix(3), Chunked(3)], ids=str)
+def test_a_ready_pattern_is_the_mask_that_the_encoder_applies(pattern):
+    model = tiny_model(**ONE_LAYER, encoder_pattern=pattern)
+    assert one_check("expect", model, expect={"encoder": pattern}).status == "passed"
+    assert one_check("expect", model, expect={"encoder": Chunked(2)}).status == "failed"
 
 
 @pytest.mark.parametrize("recipe", RECIPES)

@@ -111,8 +111,8 @@ def audit(model, kind="encoder-decoder", **options):
     return audit_model(model, kind=kind, vocab_size=VOCAB, pad_token_id=PAD, **options)
 
 
-def check_of(name, model):
-    return one_check(name, model, kind="encoder-decoder", vocab_size=VOCAB, pad_token_id=PAD)
+def check_of(name, model, **options):
+    return one_check(name, model, kind="encoder-decoder", vocab_size=VOCAB, pad_token_id=PAD, **options)
 
 
 def later(finding):
@@ -193,6 +193,11 @@ def test_a_misapplied_mask_is_named_for_padding_too(mistake):
     finding = check_of("padding", Tutorial(mistake)).findings[0]
     assert padded_key(finding)
     assert finding.cause == MISTAKES[mistake][1]
+
+
+@pytest.mark.parametrize(("mistake", "status"), [("causal cross", "passed"), ("one too short", "failed")])
+def test_an_expected_cross_mask_excuses_only_itself(mistake, status):
+    assert check_of("hidden keys", Tutorial(mistake), expect={"cross": "Causal()"}).status == status
 
 
 def test_a_model_that_ignores_its_source_fails():

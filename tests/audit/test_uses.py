@@ -35,9 +35,15 @@ def test_paligemma_sees_its_answer_if_all_is_marked_as_prompt():
     assert (report.findings[0].query, report.findings[0].key) == (5, 6)
 
 
+@pytest.mark.parametrize(("rows", "status"), [(2, "passed"), (1, "failed")], ids=["padded", "not padded"])
+def test_paligemma_without_token_type_ids_is_causal_only_in_a_padded_batch(rows, status):
+    batch = {name: values[:rows] for name, values in vision.image_batch("paligemma").items()}
+    assert one_check("future", vision.paligemma(), batch=batch | {"token_type_ids": None}).status == status
+
+
 def test_text_that_sees_a_later_image():
     batch = vision.image_batch("gemma3")
-    batch["token_type_ids"][:, 0], batch["labels"] = 1, None
+    batch["token_type_ids"][:, 0] = 1
     batch["labels"] = batch["input_ids"].masked_fill(batch["attention_mask"] == 0, -100)
     finding = one_check("future", vision.gemma3(), batch=batch).findings[0]
     assert (finding.query, finding.key) == (0, 1)
