@@ -55,4 +55,4 @@ def fast_attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor | Non
             return readable_attention(query, key, value, mask, bias).output
     if bias is not None:
         mask = (bias if mask is None else torch.where(mask, bias, -torch.inf)).to(query.dtype)
-    return functional.scaled_dot_product_attention(query, key, value, mask)
+    return functional.scaled_dot_product_attention(query, key, value, mask)  # it applies the mask in the same way

@@ -21,7 +21,8 @@ class Attention(nn.Module):
 
     def __init__(self, config: MaskDecConfig, narrowing: Narrowing, layer_index: int) -> None:
         super().__init__()
-        self.heads, self.layer_index, self.kernel = config.num_attention_heads, layer_index, fast_attention
+        self.heads, self.layer_index = config.num_attention_heads, layer_index
+        self.kernel = fast_attention  # an export puts its own operator here
         self.q_proj = nn.Linear(config.d_model, config.d_model, bias=False)
         self.k_proj = nn.Linear(config.d_model, config.d_model, bias=False)
         self.v_proj = nn.Linear(config.d_model, config.d_model, bias=False)
@@ -46,8 +47,8 @@ class Attention(nn.Module):
         """The output of each head, [B, H, T, D], and all the stages that led to it if they are to be `readable`."""
         if isinstance(mask, SparseMask):  # a long input, cut into small tiles that each have a mask
             return mask.attend_in_tiles(self.attend, query, key, value), None
-        allowed, bias = mask.allowed, mask.bias(self)
-        if self.has_null_key:
+        allowed, bias = mask.allowed, mask.bias(self)  # a bias is added to the scores, and most models have none
+        if self.has_null_key:  # an extra key that every query sees, so that a missing key shows
             key, value, allowed, bias = add_null_key(key, value, allowed, bias)
         if not readable:
             return self.kernel(query, key, value, allowed, bias), None

@@ -1,7 +1,8 @@
 """The encoder and the decoder. Each makes its masks once, by the builders of masks.py, and its layers share them.
 
 A `Layout` says where each token stands: its position, and any counter that a pattern reads. A model may have patterns,
-such as a window, that hide more than the three masks do. `narrow` ANDs them in, and leaves a mask as it is without one.
+such as a window, that hide more than the three masks do, and a caller may pass a `custom_mask`. `narrow` ANDs those in,
+so they can only hide more, and returns a `Mask`. Without them, its `allowed` is the builder's tensor.
 """
 
 from dataclasses import dataclass
@@ -98,10 +99,11 @@ class MaskDecEncoder(Stack):
         layout, custom_mask = lay_out_source(
             self, input_ids, attention_mask, segment_ids, encoder_self_attention_mask, embeds=hidden
         )
-        input_ids, readable = layout["ids"], self.is_readable(output_attentions)
+        input_ids = layout["ids"]  # these have the pad id wherever attention_mask is 0
+        readable = self.is_readable(output_attentions)
 
         pad_mask = create_pad_mask(input_ids, self.config.pad_token_id)  # [B, 1, 1, S]
-        self_mask = self.narrow(pad_mask, layout, layout, custom_mask, readable)
+        self_mask = self.narrow(pad_mask, queries=layout, keys=layout, custom_mask=custom_mask, readable=readable)
 
         hidden, rotation = self.dropout(self.add_positions(hidden, layout)), self.rotation(layout)
         states, attentions = [], []
@@ -138,27 +140,27 @@ class MaskDecDecoder(Stack):
         output_hidden_states: bool = False,
     ) -> DecoderOutput:
         """Decode the embedded `steps`, [B, T, d_model]: a whole answer, or the next steps after those in `cache`."""
-        queries, keys, readable = steps.layout, steps.key_layout, self.is_readable(output_attentions)
+        layout, key_layout, readable = steps.layout, steps.key_layout, self.is_readable(output_attentions)
 
         # The causal mask has T by T cells, so a long answer under a sparse pattern applies `is_causal` in tiles.
         self_mask: Mask | SparseMask | None
-        self_mask = self.narrow.in_tiles(steps.pad_mask, queries, keys, steps.custom_mask, readable)
-        if self_mask is None:
-            causal_mask = create_causal_mask(steps.input_ids, steps.past_length, key_length=keys.length)
+        self_mask = self.narrow.in_tiles(steps.pad_mask, layout, key_layout, steps.custom_mask, readable)
+        if self_mask is None:  # the usual case: no tiles, so the whole mask is built
+            causal_mask = create_causal_mask(steps.input_ids, steps.past_length, key_length=key_layout.length)
             if steps.pad_mask is not None:  # from a decoder_attention_mask, for answers that are padded on the left
                 causal_mask = causal_mask & steps.pad_mask
-            self_mask = self.narrow.densely(causal_mask, queries, keys, steps.custom_mask)  # [1, 1, T, past + T]
+            self_mask = self.narrow.densely(causal_mask, layout, key_layout, steps.custom_mask)  # [1, 1, T, past + T]
 
         cross_mask = create_cross_mask(steps.input_ids, source.input_ids, self.config.pad_token_id)  # [B, 1, 1, S]
-        source_mask = self.narrow_cross(
-            cross_mask, queries, source.layout, steps.custom_cross_mask, readable, source.key_index
+        narrowed_cross_mask = self.narrow_cross(
+            cross_mask, layout, source.layout, steps.custom_cross_mask, readable, source.key_index
         )
 
-        hidden = self.add_positions(hidden, queries) if steps.positions is None else hidden + steps.positions
-        hidden, rotation, allowed = self.dropout(hidden), self.rotation(queries), None
+        hidden = self.add_positions(hidden, layout) if steps.positions is None else hidden + steps.positions
+        hidden, rotation, writable = self.dropout(hidden), self.rotation(layout), None
         if self.walks:  # the `words` recipe writes for one letter at a time
-            hidden = hidden + at_head(source.states, queries, source.layout)
-            allowed = allowed_tokens(self.config, queries, source.layout)
+            hidden = hidden + at_head(source.states, layout, source.layout)
+            writable = allowed_tokens(self.config, layout, source.layout)
         states, attentions, cross_attentions = [], [], []
         for layer in self.layers:
             states += [hidden] if output_hidden_states else []
@@ -166,7 +168,7 @@ class MaskDecDecoder(Stack):
                 hidden,
                 source.states,
                 self_attention_mask=self_mask,
-                cross_attention_mask=source_mask,
+                cross_attention_mask=narrowed_cross_mask,
                 rotation=rotation,
                 source_rotation=source.rotation,
                 cache=cache,
@@ -176,4 +178,4 @@ class MaskDecDecoder(Stack):
             cross_attentions += [cross_weights] if output_attentions else []
         hidden = self.layer_norm(hidden)
         all_states = (*states, hidden) if output_hidden_states else None
-        return DecoderOutput(hidden, all_states, tuple(attentions) or None, tuple(cross_attentions) or None, allowed)
+        return DecoderOutput(hidden, all_states, tuple(attentions) or None, tuple(cross_attentions) or None, writable)
