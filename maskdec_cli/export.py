@@ -6,7 +6,7 @@ from pathlib import Path
 
 from maskdec_cli import MODEL_HELP, command_parser
 from maskdec_cli.console import quick_imports
-from maskdec_cli.input_lines import arriving_lines, decoded
+from maskdec_cli.input_lines import arriving_lines, valid_text
 from modeling_maskdec.errors import MaskDecError
 
 
@@ -32,7 +32,7 @@ def main(argv: Sequence[str]) -> None:
 
 def _read_inputs(path: Path) -> list[str]:
     with path.open("rb") as file:
-        texts = [decoded(line) for lines in arriving_lines(file) for line in lines if line.strip()]
+        texts = [valid_text(line) for lines in arriving_lines(file) for line in lines if line.strip()]
     if not texts:
         raise MaskDecError(f"{path} holds no inputs.")
     return texts
