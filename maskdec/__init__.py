@@ -9,6 +9,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 from maskdec.inspection import (
     attention_report,
     audit_model,
+    measure_masks,
     plot_attention,
     plot_mask,
     trace_attention,
@@ -58,6 +59,7 @@ __all__ = [
     "create_causal_mask",
     "create_cross_mask",
     "create_pad_mask",
+    "measure_masks",
     "plot_attention",
     "plot_mask",
     "ready_model",

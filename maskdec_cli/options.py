@@ -28,4 +28,6 @@ def positive(text: str) -> int:
 
 def with_signed_texts(argv: Sequence[str]) -> list[str]:
     """argparse takes `-5-3` for an option. Behind a space, which the tokenizer drops, it is an input."""
-    return [f" {one}" if re.match(r"-+[0-9(]", one) and not one[1:].isdecimal() else one for one in argv]
+    end = argv.index("--") if "--" in argv else len(argv)  # after it, argparse looks for no option
+    spaced = (f" {one}" if re.match(r"-+[0-9(]", one) and not one[1:].isdecimal() else one for one in argv[:end])
+    return [*spaced, *argv[end:]]

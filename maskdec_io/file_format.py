@@ -1,17 +1,21 @@
 """What a user can say about a file of pairs, where the defaults do not fit."""
 
+import bz2
+import gzip
+import lzma
 import re
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Literal
+from typing import Any, Literal
 
 from modeling_maskdec.errors import MaskDecError
 
 SPELLED_DELIMITERS = {"tab": "\t", "\\t": "\t"}  # a tab is hard to type in a shell
 JSON_SUFFIXES, ARROW_SUFFIXES = (".jsonl", ".ndjson", ".json"), (".parquet", ".arrow")
 READ_SUFFIXES = (".tsv", ".csv", ".txt", ".dict", *JSON_SUFFIXES, *ARROW_SUFFIXES)
-UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".bz2", ".xz", ".zip", ".tar", ".tgz")
-DATA_SUFFIXES = (*READ_SUFFIXES, *UNREAD_SUFFIXES, ".gz")
+UNREAD_SUFFIXES = (".xlsx", ".xls", ".ods", ".numbers", ".zip", ".tar", ".tgz")
+COMPRESSIONS: dict[str, Any] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
+DATA_SUFFIXES = (*READ_SUFFIXES, *UNREAD_SUFFIXES, *COMPRESSIONS)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,4 +79,5 @@ class FileFormat:
 
 def format_suffix(path: str | PurePath) -> str:
     """`.tsv` for both `words.tsv` and `words.TSV.gz`."""
-    return PurePath(str(path).lower().removesuffix(".gz")).suffix
+    name = PurePath(str(path).lower())
+    return (name.with_suffix("") if name.suffix in COMPRESSIONS else name).suffix

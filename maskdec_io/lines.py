@@ -1,8 +1,8 @@
 """A text file as lines."""
 
-import gzip
 import io
 import json
+import lzma
 import re
 import zlib
 from collections.abc import Iterable, Iterator
@@ -10,6 +10,7 @@ from itertools import islice
 from pathlib import Path
 from typing import Any
 
+from maskdec_io.file_format import COMPRESSIONS
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.words import SAMPLED_LINES
 
@@ -28,7 +29,8 @@ class Lines:
     def __iter__(self) -> Iterator[str]:
         number, encoding = 0, self.encoding
         with self.path.open("rb") if self._piped is None else io.BytesIO(self._piped) as stored:
-            file: Any = gzip.open(stored) if self.path.suffix.lower() == ".gz" else stored  # noqa: SIM115
+            unpack = COMPRESSIONS.get(self.path.suffix.lower())
+            file: Any = unpack(stored) if unpack else stored
             try:
                 if (start := file.read(4)) in WORKBOOK_STARTS:
                     raise MaskDecError("this is a workbook or an archive, whatever its name; save it as TSV or CSV")
@@ -41,8 +43,8 @@ class Lines:
                         yield "" if number <= self.skipped else line.strip("\ufeff\n")  # joined files have more marks
             except UnicodeError:
                 raise _not_text(f"line {number + 1} or a later one", encoding) from None
-            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-                raise MaskDecError(f"this is not a whole gzip file ({error})") from None
+            except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+                raise MaskDecError(f"this is not a whole {self.path.suffix} file ({error})") from None
 
 
 def filled_lines(lines: Iterable[str]) -> Iterator[tuple[int, str]]:

@@ -23,6 +23,7 @@ CONFIG_FIELDS_SINCE: dict[int, Fields] = {
     2: dict.fromkeys(["vocabulary", "counters", "row_for_each_token_before", *(f"{one}_bias" for one in ATTENTIONS)]),
     3: {"null_key": False},
 }
+LATER_WALKING_COUNTERS = {"copies": 'Count("<unk>", since="<step>")'}  # the first models of `words` lack it
 # How the checksums of the Python files in an export of version 1 begin.
 EXPORTED_CODE = {"0bd4c5b3", "0d4ab6a2", "0d73c04e", "6549d477", "6998903a", "7657ed02", "8421cbc8", "8fba408d"}
 EXPORTED_CODE |= {"918d518d", "a7c01ef7", "aa9e4edf", "ccb87077", "cd6d56fc", "edbac8bc", "fd7ce1cb"}
@@ -59,6 +60,8 @@ def model(config: Fields, tokenizer: Fields, backend: Fields) -> Fields:
     working = [token for token in (config["vocabulary"] or ())[len(FIXED_TOKENS) :] if re.fullmatch("<.+>", token)]
     if working and config.get("trained_tokenizer") is None:  # it was saved without its tokenizer
         config["trained_tokenizer"] = {"working": working, "reverse": bool(config.get("trained_operands"))}
+    if config.get("max_symbols_per_letter"):
+        config["counters"] = LATER_WALKING_COUNTERS | config["counters"]
     config.pop("trained_warnings", None)
     return config | {
         "domain": config.get("domain") or _domain(config, tokenizer),
@@ -98,7 +101,12 @@ def saved_model(config: Fields, location: str, read_json: Callable[[str], Any]) 
         config = model(config, read_json("tokenizer_config.json") or {}, read_json("tokenizer.json") or {})
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise MaskDecError(f"config.json or the tokenizer's files are not valid ({error!r})") from error
-    return config | {"trained_temperature": None} if was_changed_after_training(Path(location)) else config
+    if not was_changed_after_training(Path(location)):
+        return config
+    return config | {
+        "trained_temperature": None,
+        "domain": config["domain"] and config["domain"] | {"other_weights": True},
+    }
 
 
 def was_changed_after_training(folder: Path) -> bool:
@@ -173,7 +181,7 @@ def files_of_export(folder: Path) -> Listed:
 def recipe(values: Fields, version: int) -> Fields:
     """A recipe of version 1 or 2, under dotted keys."""
     if values.get("task") == "words" and isinstance(counters := values.get("model.counters"), dict):
-        values = values | {"model.counters": {"copies": 'Count("<unk>", since="<step>")'} | counters}
+        values = values | {"model.counters": LATER_WALKING_COUNTERS | counters}
     if values.keys() >= {"model.pre_norm", "training.max_grad_norm", "training.trackers"}:  # a run wrote every field
         values = {"model.null_key": False} | values
     if version > 1:

@@ -50,7 +50,7 @@ class SelfContainedModel(MeasuredModel):
         with suppress(OSError):  # there is no such repository yet
             adapter = stored_json(repo_id, ADAPTER_CONFIG_NAME, {"token": kwargs.get("token")})
         if adapter is not None and not getattr(self, "peft_config", None):
-            raise MaskDecError(f"{repo_id} holds an adapter, which would hide this model. `maskdec push` removes it.")
+            raise MaskDecError(f"{repo_id} holds an adapter, which would hide this model. Use `maskdec push --force`.")
         return super().push_to_hub(repo_id, *args, **kwargs)
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Draw the pictures of the pages on masks, patterns, inspection and lessons.
+"""Draw the pictures of the pages on masks, patterns, inspection, the playground and lessons.
 
 The masks need no model. Each of the other pictures is drawn if its option is given.
 """
@@ -9,6 +9,7 @@ import io
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import torch
@@ -31,6 +32,7 @@ from maskdec import (
 )
 from maskdec.inspection import attention_report
 from maskdec.inspection.panels import Labels, Panel, mask_panels, weight_panels
+from maskdec.inspection.playground import write_playground
 from maskdec.inspection.recording import record, token_names
 from maskdec.lessons import run_lesson
 from maskdec.loading import load_model
@@ -97,7 +99,7 @@ def mistakes() -> Figure:
     return figure
 
 
-def cross_attention(folder: Path, text: str) -> Figure:
+def cross_attention(folder: str, text: str) -> Figure:
     """Each head of the first layer, with a row for each token that the model writes."""
     model, tokenizer = load_model(folder)
     recording = record(model, tokenizer, text)
@@ -110,32 +112,44 @@ def cross_attention(folder: Path, text: str) -> Figure:
 
 
 @contextlib.contextmanager
-def opened_report(folder: Path, text: str) -> Iterator[Any]:
+def opened(html: str, fragment: str = "") -> Iterator[Any]:
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright:
+    with TemporaryDirectory() as folder, sync_playwright() as playwright:
+        (file := Path(folder, "page.html")).write_text(html, encoding="utf-8")
         browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
         page = browser.new_page(viewport={"width": WIDTH, "height": 1200})
-        page.set_content(attention_report(*load_model(folder), text))
+        page.goto(file.as_uri() + fragment)
+        page.wait_for_selector("body:not([aria-busy=true]) #attention")
         # With room below, so that the tip of a cell in the last row covers no other.
         page.set_viewport_size({"width": WIDTH, "height": page.evaluate("document.documentElement.scrollHeight") + 90})
         yield page
 
 
-def whole_report(folder: Path, text: str) -> bytes:
-    with opened_report(folder, text) as page:
+def top_of(page: Any, last: str) -> bytes:
+    box = page.locator("section", has=page.locator(last)).bounding_box()
+    return page.screenshot(clip={"x": 0, "y": 0, "width": WIDTH, "height": box["y"] + box["height"] + 12})
+
+
+def whole_report(model: str, text: str) -> bytes:
+    with opened(attention_report(*load_model(model), text)) as page:
         page.get_by_label("layer 0, head 1").click()
         page.locator("#attention .numbers text").last.hover(force=True)
         return page.screenshot()
 
 
-def working(folder: Path, text: str) -> bytes:
-    """The top of the report, with a step of the second row pointed at."""
-    with opened_report(folder, text) as page:
-        page.locator("#written ol").nth(1).locator("li").nth(1).hover()
-        page.locator("#tip").evaluate("tip => tip.hidden = true")  # it would cover the working
-        masks = page.locator("section").first.bounding_box()
-        return page.screenshot(clip={"x": 0, "y": 0, "width": WIDTH, "height": masks["y"] + masks["height"] + 12})
+def working(model: str, text: str, token: str) -> bytes:
+    with opened(attention_report(*load_model(model), text)) as page:
+        page.locator(".written td", has_text=token).click()
+        page.mouse.move(0, 0)  # the tip would cover the working
+        return top_of(page, "#masks")
+
+
+def playground(model: str, fragment: str) -> bytes:
+    with TemporaryDirectory() as folder:
+        html = write_playground(*load_model(model), folder, offline=True).read_text(encoding="utf-8")
+    with opened(html, fragment) as page:
+        return top_of(page, "#masks")
 
 
 def png(figure: Figure) -> bytes:
@@ -146,8 +160,8 @@ def png(figure: Figure) -> bytes:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--model", type=Path, help="a model trained with the recipe long-addition")
-    parser.add_argument("--multiplier", type=Path, help="a model trained with the recipe long-multiplication")
+    parser.add_argument("--model", help="long-addition, or a model trained with that recipe")
+    parser.add_argument("--multiplier", help="a model trained with the recipe long-multiplication")
     parser.add_argument("--lesson", action="store_true", help="train the lesson no-causal, and draw its curves")
     parser.add_argument("--output", type=Path, default=Path(__file__).parents[1] / "docs" / "images")
     args = parser.parse_args()
@@ -157,8 +171,9 @@ def main() -> None:
     if args.model:
         pictures["place-attention"] = png(cross_attention(args.model, "5867+4395"))
         pictures["report"] = whole_report(args.model, "5867+4395")
+        pictures["playground"] = playground(args.model, "#text=5867%2B4395&cells=cross.all.6.hide_cross.all.1.hide")
     if args.multiplier:
-        pictures["working"] = working(args.multiplier, "347*86")
+        pictures["working"] = working(args.multiplier, "47*36", "<29>")
     if args.lesson:
         pictures["lesson"] = png(run_lesson("no-causal").plot())
     for name, picture in pictures.items():

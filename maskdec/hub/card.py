@@ -16,6 +16,7 @@ from huggingface_hub.repocard import RepoCard
 from jinja2 import Environment, StrictUndefined
 
 from maskdec.evaluation import percent
+from maskdec.tasks.arithmetic.problems import OPERATIONS
 from maskdec_io import migrations
 from modeling_maskdec.configuration_maskdec import MaskDecConfig
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
@@ -128,12 +129,10 @@ def _word(config: MaskDecConfig, tokenizer: MaskDecTokenizer, symbols: list[str]
 
 def _problem(config: MaskDecConfig, symbols: list[str]) -> str:
     """A made-up problem of a form that the model knows."""
-    if not config.trained_operands:
-        operator = next(symbol for symbol in symbols if not symbol.isdigit())
-        return operator.join(islice(cycle(filter(str.isdigit, reversed(symbols))), 2))
-    operator, (fewest, most) = next(iter(config.trained_operands.items()))
-    length = max(fewest, min(most, 3))
-    return operator.join("".join(islice(cycle(digits), length)) for digits in ("128", "367"))
+    operands = config.trained_operands or {operator: [1, 3] for operator in OPERATIONS if operator in symbols}
+    operator, (fewest, most) = next(iter(operands.items()))
+    digits, length = [digit for digit in "128367945" if digit in symbols] or ["0"], max(fewest, min(most, 3))
+    return operator.join("".join(islice(cycle(digits), start, start + length)) for start in (0, 3))
 
 
 def _read(file: Path, parse: Callable[[bytes], Any]) -> Any:

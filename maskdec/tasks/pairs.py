@@ -146,7 +146,7 @@ class PairCorpus(FileFormat, Task):
             drawn = self.problems.model_facts()
             facts |= drawn | {name: max(facts[name], drawn.get(name) or 0) for name in facts if name.endswith("length")}
         sources = splitter.split_texts(pair.source for pair in self._splits["train"])
-        return facts | {"domain": widened(facts["domain"], sources)}
+        return facts | {"domain": widened(facts["domain"] | {"symbols": sorted(symbols)}, sources)}
 
     def require_at_most(self, limit: int) -> None:
         for split, pairs in self._splits.items():

@@ -176,10 +176,12 @@ def test_a_configuration_and_a_revision_can_be_named(hub):
             read_pairs(name, "train")
 
 
-@pytest.mark.parametrize("where", ["/api/models/me/words", "/tree/", "/test.tsv"])
-def test_a_rate_limit_is_waited_out_for_as_long_as_it_says(hub, server, where, monkeypatch):
+@pytest.mark.parametrize(("where", "refusals"), [("/api/models/me/words", 1), ("/tree/", 1), ("/test.tsv", 2)])
+def test_a_rate_limit_is_waited_out_for_as_long_as_it_says(hub, server, where, refusals, monkeypatch):
+    """The Hub's client asks for a file a second time before it waits."""
     hub["me/words"] = Repo(private=False, files={"test.tsv": b"a\tb\n"})
-    server.failing, server.failures_left, server.failure_headers = {where: 429}, 1, {"RateLimit": '"api";r=0;t=143'}
+    server.failing, server.failures_left = {where: 429}, refusals
+    server.failure_headers = {"RateLimit": '"api";r=0;t=143'}
     monkeypatch.setattr(time, "sleep", (waits := []).append)
     with warnings.catch_warnings(action="ignore"):
         assert read_pairs("me/words") == [("a", "b")]

@@ -1,6 +1,8 @@
+import bz2
 import csv
 import gzip
 import json
+import lzma
 import re
 import socket
 import tracemalloc
@@ -64,6 +66,8 @@ def read(folder, name, content, **options):
         ("a.json", json.dumps({"about": "sums", "examples": [{"input": a, "target": b} for a, b in SUMS]})),
         ("a.json", json.dumps({"by": ["me"], "rows": SUMS}, indent=2)),
         ("a.csv.gz", gzip.compress(b"0+10,10\n7-9,-2\n", mtime=0)),
+        ("a.csv.bz2", bz2.compress(b"0+10,10\n7-9,-2\n")),
+        ("a.csv.xz", lzma.compress(b"0+10,10\n7-9,-2\n")),
     ],
 )
 def test_ordinary_ways_to_save_the_same_pairs(tmp_path, name, content):
@@ -150,7 +154,7 @@ def test_what_the_standard_library_writes_reads_back(tmp_path_factory, pairs, he
         ("a.tsv", b"a\tb\nc\td\0\n", "line 2 is not utf-8 text"),
         ("a.json", "[" * 100_000, "nested too deeply"),
         ("a.csv", b"PK\3\4\x14\0", "a workbook or an archive, whatever its name"),
-        ("a.tsv.gz", gzip.compress(b"a\tb\n", mtime=0)[:-5], "not a whole gzip file"),
+        ("a.tsv.gz", gzip.compress(b"a\tb\n", mtime=0)[:-5], "not a whole .gz file"),
         ("a.parquet", b"PAR1", "not a whole Parquet file"),
         ("a.csv", "word,ipa\na,b\nIPA,Word\nd,c\n", "line 3 has the header again, in another order"),
         ("a.jsonl", '{"a": "a", "b": "b"}\n{"a": "a", "c": "b"}', "line 2 needs text for both"),

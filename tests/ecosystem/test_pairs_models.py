@@ -25,7 +25,7 @@ KINDS = {
         "symbols": [["ka", "lo", "mi", "rup", "sel", "tan", "wök", "zü"], ["PST", "V"]],
     },
     "differences": {
-        "rows": [(f"{a}-{b}", str(a - b)) for a in (55, 57, 75, 77) for b in (55, 57, 75, 77)],
+        "rows": [(f"{a}-{b}", str(a - b)) for a in (555, 557, 775, 777) for b in (555, 557, 775, 777)],
         "settings": {},
         "symbols": [["-", "5", "7"]],
     },

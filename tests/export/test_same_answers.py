@@ -129,7 +129,7 @@ def test_words_gives_them_too_and_takes_3000_letters_in_little_memory(serve, tmp
     before = process.memory_info().rss
     long_words = ["box" * 50 + "dish", "mock"]
     assert ask(long_words)[1] == answer_texts(model, tokenizer, long_words)
-    assert ask(["box" * 1_000])[1][0].count("b o k s") > 990
+    assert ask(["box" * 1_000])[1][0].count("o k s") == 1_000
     assert process.memory_info().rss - before < 100e6  # ONNX Runtime keeps its peak, and a dense mask takes 800 MB
 
 

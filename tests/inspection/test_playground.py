@@ -33,6 +33,7 @@ TEXTS = {
     "long-addition": "9905867+4395",
     "words": "DishyBox",
     "long-multiplication": "407*36",
+    "calculator": "2*(3-14)",
     "unusual": "<b>0</b>\tV;PST",
 }
 PASSES = """JSON.stringify(passes.map((pass) => ({
@@ -46,7 +47,7 @@ PASSES = """JSON.stringify(passes.map((pass) => ({
 @functools.cache
 def model_of(name):
     if name != "unusual":
-        return load_model(STORED.with_name("v1") / name if name == "long-addition" else STORED / name)
+        return load_model({"long-addition": STORED.with_name("v1") / name, "calculator": name}.get(name, STORED / name))
     tokenizer = MaskDecTokenizer([*"<b>/", "\tV", "\tPST"], arithmetic=False, feature_separator=";")
     model = tiny_model(
         vocab_size=len(tokenizer),

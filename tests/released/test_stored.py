@@ -12,7 +12,7 @@ from transformers import AutoModel, AutoTokenizer
 from maskdec import MaskDecError
 from maskdec.loading import load_model
 from maskdec.tasks import recorded_task
-from maskdec.training import load_recipe
+from maskdec.training import load_recipe, train
 from maskdec.training.models import new_model
 from maskdec_cli import main
 from maskdec_io.predictor import Predictor
@@ -67,6 +67,14 @@ def test_a_stopped_run_resumes_to_the_weights_that_its_release_reached(release, 
     assert "step-6" in capsys.readouterr().err
     expected = load_file(release / "stopped-run-finished.safetensors")
     torch.testing.assert_close(load_file(run / "model.safetensors"), expected, atol=1e-3, rtol=0)
+
+
+def test_a_run_that_stopped_before_its_first_checkpoint_resumes_under_a_recipe_that_leaves_the_null_key_open(tmp_path):
+    (tmp_path / "run" / "checkpoints").mkdir(parents=True)
+    run = tmp_path / "run"
+    shutil.copy(RELEASES[-1] / "stopped-run" / "recipe.yaml", run)
+    train(load_recipe(run / "recipe.yaml", {"model.null_key": None}), run, resume=True)
+    assert load_model(run)[0].config.null_key is False
 
 
 @pytest.mark.parametrize("name", ["addition", "arithmetic"])

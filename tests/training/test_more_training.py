@@ -9,7 +9,7 @@ import torch
 from peft import LoraConfig, PeftModel, get_peft_model
 from safetensors.torch import load_file, save_file
 from support import STORED
-from transformers import AutoModel, DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
+from transformers import AutoModel, AutoTokenizer, DataCollatorForSeq2Seq, Seq2SeqTrainer, Seq2SeqTrainingArguments
 
 from maskdec import MaskDecError, MaskDecForConditionalGeneration
 from maskdec.data.pairs import Pair
@@ -169,10 +169,15 @@ def test_new_weights_for_a_trained_config_get_no_record_and_take_none_away():
     assert trained.eval().config.trained_temperature == 1.091
 
 
-def test_an_old_model_that_the_trainer_saved_loses_its_temperature(tmp_path):
+def test_an_old_model_that_the_trainer_saved_loses_its_temperature_and_its_lengths(tmp_path):
     shutil.copytree(STORED / "addition", tmp_path, dirs_exist_ok=True)
     (tmp_path / "training_args.bin").touch()
-    assert AutoModel.from_pretrained(tmp_path).config.trained_temperature is None
+    model, tokenizer = AutoModel.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
+    assert model.config.trained_temperature is None
+    with pytest.warns(UserWarning, match="longer than any seen|before its weights were changed"):
+        model.generate(**tokenizer("1000+1", return_tensors="pt"))
+    with pytest.raises(MaskDecError, match="second operator"):
+        model.generate(**tokenizer("1+2+3", return_tensors="pt"))
 
 
 @pytest.mark.parametrize(
