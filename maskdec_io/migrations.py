@@ -64,7 +64,7 @@ def model(config: Fields, tokenizer: Fields, backend: Fields) -> Fields:
         config["counters"] = LATER_WALKING_COUNTERS | config["counters"]
     config.pop("trained_warnings", None)
     return config | {
-        "domain": config.get("domain") or _domain(config, tokenizer),
+        "domain": _domain(config, tokenizer) if config.get("domain") is None else config["domain"],
         "trained_growth": config.get("trained_growth"),
     }
 

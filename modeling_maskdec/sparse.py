@@ -125,7 +125,7 @@ def _list_keys(runs: list[Run]) -> Tensor:
 def _once_each(keys: Tensor, unused: int) -> Tensor:
     """Two bands, or two queries of a tile, may hold the same key."""
     keys = keys.sort().values
-    return keys.masked_fill(keys == functional.pad(keys[..., :-1], (1, 0), value=-1), unused)
+    return keys.masked_fill(keys == functional.pad(keys, (1, -1), value=-1), unused)
 
 
 def take_tokens(states: Tensor, index: Tensor) -> Tensor:

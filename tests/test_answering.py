@@ -146,14 +146,18 @@ def test_a_written_lexicon_has_each_word_once_and_reads_back(predict, lexicon, t
 
 
 def test_training_calibrates_scores_on_the_validation_words(predict, tmp_path, capsys):
-    """Label smoothing has left the model at about 2/3 for every word, and these targets make it right on 9/10."""
-    pairs = read_pairs(RELEASED / "words.tsv")[:60]
+    """Label smoothing leaves the model at about 2/3 for every word, and these targets make it right on about 9/10."""
+    words = read_pairs(RELEASED / "words.tsv")
+    pairs = words[::3]
     rows = [f"{word}\t{phones}{' t' * (number % 10 == 0)}\n" for number, (word, phones) in enumerate(pairs)]
     (tmp_path / "dev.tsv").write_text("".join(rows), encoding="utf-8")
-    settings = {"data.train": RELEASED / "words.tsv", "data.validation": tmp_path / "dev.tsv"}
-    settings |= {"data.test": tmp_path / "dev.tsv", "training.start_from": MODEL, "training.steps": 1}
+    rows = [f"{word}\t{phones}\n" for word, phones in words if (word, phones) not in pairs]
+    (tmp_path / "train.tsv").write_text("".join(rows), encoding="utf-8")
+    settings = {"data.train": tmp_path / "train.tsv", "data.validation": tmp_path / "dev.tsv"}
+    settings |= {"data.test": tmp_path / "dev.tsv", "training.precision": "fp32"}
     with warnings.catch_warnings(action="ignore", category=MaskDecWarning):  # such as that the two files overlap
-        fit = train(load_recipe(RELEASED / "pairs" / "recipe.yaml", settings), tmp_path / "run")["calibration"]
+        results = train(load_recipe(RELEASED / "pairs" / "recipe.yaml", settings), tmp_path / "run")
+    fit, right = results["calibration"], results["validation"]["exact_match"]
     assert fit["temperature"] < 1 and fit["error"] < fit["error_before"]
 
     model, tokenizer = load_model(tmp_path / "run")
@@ -162,13 +166,13 @@ def test_training_calibrates_scores_on_the_validation_words(predict, tmp_path, c
     answer, score = predict("box", "--n-best", 1, model=tmp_path / "run")[1][0].split("\t")
     assert (answer, float(score)) == ("b o k s", pytest.approx(tokens.log_prob(batch["labels"]).sum().item(), abs=1e-3))
     lines = predict(*(word for word, _ in pairs), "--n-best", 1, model=tmp_path / "run")[1]
-    assert sum(math.exp(float(line.split("\t")[1])) for line in lines) / len(lines) == pytest.approx(0.9, abs=0.05)
+    assert sum(math.exp(float(line.split("\t")[1])) for line in lines) / len(lines) == pytest.approx(right, abs=0.05)
 
     card = render_card("me/words", describe_model(tmp_path / "run", model, tokenizer))
     assert f"by {100 * fit['error']:.1f} points" in card
     with warnings.catch_warnings(action="ignore", category=MaskDecWarning):
-        corrected, _ = new_model(load_recipe(tmp_path / "run" / "recipe.yaml"), (model, tokenizer))
-    assert corrected.config.trained_temperature == fit["temperature"]
+        continued, _ = new_model(load_recipe(tmp_path / "run" / "recipe.yaml"), (model, tokenizer))
+    assert continued.config.trained_temperature is None  # its weights are about to change
 
     command = ["evaluate", str(tmp_path / "run"), "--data", str(tmp_path / "dev.tsv")]
     assert maskdec_cli.main([*command, "--json", "--plot", str(tmp_path / "lengths.svg")]) == 0

@@ -10,6 +10,7 @@ from safetensors.torch import load_file
 from transformers import AutoModel, AutoTokenizer
 
 from maskdec import MaskDecError
+from maskdec import MaskDecForConditionalGeneration
 from maskdec.loading import load_model
 from maskdec.tasks import recorded_task
 from maskdec.training import load_recipe, train
@@ -112,5 +113,6 @@ def test_a_stored_export_keeps_to_its_domain(folder):
 
 
 def test_a_migration_overwrites_no_choice_and_runs_only_for_old_versions(tmp_path):
-    AutoModel.from_pretrained(RELEASES[0] / "addition", domain=None).save_pretrained(tmp_path)
+    assert AutoModel.from_pretrained(RELEASES[0] / "addition", domain={}).config.domain == {}
+    MaskDecForConditionalGeneration.from_pretrained(RELEASES[0] / "addition", domain=None).save_pretrained(tmp_path)
     assert AutoModel.from_pretrained(tmp_path).config.domain is None
