@@ -1,7 +1,6 @@
 PYTHON ?= python3
 VENV ?= .venv
 MODEL ?= runs/addition
-LONG_MODEL ?= runs/long-addition
 BIN := $(VENV)/bin
 
 .PHONY: run test lint benchmark install
@@ -23,17 +22,14 @@ lint: install
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
-# The checks in scripts/, which need downloads or a training run.
+# The checks in scripts/, which need downloads or take minutes.
 check-%: install
 	VENV=$(VENV) bash scripts/check_$(subst -,_,$*).sh
 
 # For example: make benchmark ARGS="generate --rounds 9"
-benchmark: $(LONG_MODEL)/model.safetensors | install
+benchmark: install
 	$(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt --editable ".[benchmark]"
-	$(BIN)/python scripts/benchmark.py --model $(LONG_MODEL) $(ARGS)
-
-$(LONG_MODEL)/model.safetensors: | install
-	$(BIN)/maskdec train long-addition --output $(LONG_MODEL)
+	$(BIN)/python scripts/benchmark.py $(ARGS)
 
 install: $(VENV)/installed
 

@@ -61,9 +61,11 @@ test_oldest() {
         "python=$language" "pytorch=$torch.*=cpu_generic*"
     install_transformers oldest-transformers "transformers==$transformers"
     borrow "$oldest" "$side/oldest-transformers/bin/python"
-    # Only what travels with a model promises the oldest torch. Training, the audit and torch.export need a newer one.
+    # Only exporting needs a newer torch.
     run_tests "$oldest" tests/model "${remote_tests[@]}" -k "not test_export_takes" \
-        tests/released/test_stored.py::test_a_stored_model_gives_the_same_logits_and_answers
+        tests/released/test_stored.py::test_a_{stored_model_gives_the_same_logits_and_answers,stopped_run_resumes_to_the_weights_that_its_release_reached} \
+        tests/training/test_train.py::test_the_{folder_is_a_model_with_its_recipe_and_metrics,loop_matches_a_plain_pytorch_one} \
+        tests/audit/test_{mistakes,maskdec}.py
     run_tests "$side/oldest-transformers/bin/python" \
         tests/audit/test_models.py::test_the_leaks_of_transformers_5_17
 }

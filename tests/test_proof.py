@@ -175,7 +175,8 @@ def test_the_cases_hold_every_context_that_the_masks_give_in_long_problems(name,
     recipe = load_recipe(f"long-{name}")
     (model, tokenizer), task, listed = new_model(recipe), recipe.data, set()
     for batch in _batches(task.proof_cases(model.config).cases):
-        listed.update(map(tuple, contexts_of(model, tokenizer, *zip(*batch, strict=True))[:, -1].tolist()))
+        sources, workings, _ = zip(*batch, strict=True)
+        listed.update(map(tuple, contexts_of(model, tokenizer, sources, workings)[:, -1].tolist()))
     draw, met = random.Random(0), set()
     for _ in range(count):
         digits = draw.choice(["0123456789", "0123456789", "09", "0159", "89", "1111111112"])

@@ -7,8 +7,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any, NamedTuple
 
+import torch
+
 from modeling_maskdec.errors import MaskDecError
 
+if torch.__version__ < "2.10":
+    raise MaskDecError(f"Exporting needs torch 2.10 or later, and this is {torch.__version__}.")
 try:
     import onnx
 except ImportError as error:

@@ -65,6 +65,7 @@ class Task(ABC):
 
     def worked_ids(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> list[list[int]]:
         """`target_ids` for the user's pairs, each of which must have the answer that its working ends in."""
+        pairs = [Pair(tokenizer.clean(source), target) for source, target in pairs]
         rows, wanted = self.target_ids(pairs, tokenizer), Task.target_ids(self, pairs, tokenizer)
         for pair, row, answer in zip(pairs, rows, wanted, strict=True):
             if (found := tokenizer.decode_answer(row)) != tokenizer.decode_answer(answer):

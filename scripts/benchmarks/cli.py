@@ -17,6 +17,7 @@ from benchmarks.runner import Runner
 from benchmarks.sections import SECTIONS, Options
 from benchmarks.tables import to_markdown
 
+READY_ADDER = Path(__file__).parents[2] / "maskdec" / "ready" / "long-addition"
 LIBRARIES = "maskdec", "torch", "transformers", "x-transformers", "ctranslate2", "onnxruntime", "phonetisaurus"
 OPTIONAL_SYSTEMS = {"x-transformers": "x-transformers", "CTranslate2": "ctranslate2", "Export": "onnxruntime"}
 OPTIONAL_SYSTEMS |= {"Phonetisaurus": "phonetisaurus"}
@@ -54,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--rounds", type=int, default=3, metavar="N", help="turns for each system (default: 3)")
     add("--threads", type=int, default=len(os.sched_getaffinity(0)), metavar="N", help="default: one a core")
     add("--systems", nargs="+", metavar="NAME", help="only these columns, beside the first of each table")
-    add("--model", type=Path, default=Path("runs/long-addition"), metavar="DIR", help="for busy, deploy and long")
+    add("--model", type=Path, default=READY_ADDER, metavar="DIR", help="for busy, deploy and long")
     add("--words-model", type=Path, metavar="DIR", help="for words, which is left out without it")
     add("--word-list", type=Path, metavar="FILE", help="for words: each line starts with a word")
     add("--fst", type=Path, metavar="FILE", help="for words: a Phonetisaurus model of the same lexicon")
@@ -84,7 +85,7 @@ def _plan(arguments: argparse.Namespace, scratch: Path, installed: dict[str, str
     if arguments.json and (arguments.json.is_dir() or not arguments.json.parent.is_dir()):
         raise ValueError(f"--json must name a file in an existing folder, not {arguments.json}")
     if {"busy", "deploy", "long"} & set(names) and not (arguments.model / "config.json").is_file():
-        raise ValueError(f"long sums need a model: run `maskdec train long-addition --output {arguments.model}`")
+        raise ValueError(f"--model must name the folder of a model, and {arguments.model} is none")
     if not (arguments.words_model and arguments.word_list and arguments.word_list.is_file()):
         if "words" in arguments.sections or arguments.words_model or arguments.word_list:
             raise ValueError("words needs --words-model, and a file as --word-list")

@@ -9,8 +9,7 @@ import torch
 from safetensors.torch import load_file
 from transformers import AutoModel, AutoTokenizer
 
-from maskdec import MaskDecError
-from maskdec import MaskDecForConditionalGeneration
+from maskdec import MaskDecError, MaskDecForConditionalGeneration
 from maskdec.loading import load_model
 from maskdec.tasks import recorded_task
 from maskdec.training import load_recipe, train

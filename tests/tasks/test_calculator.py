@@ -100,7 +100,7 @@ def test_a_pair_that_is_no_expression_has_no_working(untrained):
         Calculator().worked_ids([Pair("(1+2", "3")], untrained[1])
 
 
-@pytest.mark.parametrize("options", [{}, {"num_beams": 2}], ids=["greedy", "beams"])
+@pytest.mark.parametrize("options", [{}, {"num_beams": 2, "length_penalty": 0}], ids=["greedy", "beams"])
 def test_the_ready_model_calculates(ready, options):
     texts = ["((-1 + 2 + 9 * 5) - (-2 + -4 + -4 * -7)) =", "1+2+3", "2*(3+4)", "-5-3", "-3+3", "7", "2*-+3", "95-102"]
     assert answers(*ready, texts, **options) == [str(eval(text.rstrip("="))) for text in texts]

@@ -197,7 +197,7 @@ def test_a_file_of_problems_makes_an_arithmetic_model_like_any_other(name, opera
     assert set(recipe.data.training_rows(0, 60)) < set(pairs)
     assert recipe.data.target_ids(pairs, tokenizer) == drawn.target_ids(pairs, drawn.tokenizer(reverse=True))
     assert model.config.trained_task["name"] == task
-    assert recorded_task(model.config).proof_cases(model.config).problems == f"a{operator}b"
+    assert recorded_task(model.config).proof_cases(model.config).problems.startswith(f"a{operator}b for")
     with pytest.raises(MaskDecError, match="This model takes"):
         answer(model, tokenizer, operator.join("123"))
 

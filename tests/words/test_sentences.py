@@ -9,7 +9,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from maskdec import MaskDecError, MaskDecTokenizer
+from maskdec import MaskDecTokenizer
 from maskdec_cli import main
 from maskdec_io.predictor import Predictor
 from modeling_maskdec.words import Lexicon, Sentence, look_up
@@ -83,14 +83,6 @@ def test_numbers_stay_as_text_unless_they_are_spelled_out():
     assert Predictor(EXPORT, sentences=True, lexicon=lexicon)("1984, 4.16.") == ["1984 , | 4.16 ."]
     spell_out = {"4.16": "four point sixteen"}.get
     assert Predictor(EXPORT, sentences=True, lexicon=lexicon, spell_out=spell_out)("1984 4.16") == ["1984 | F | P | S"]
-
-
-def test_a_number_alone_is_refused_even_by_a_model_that_knows_its_digits():
-    speak = Predictor(EXPORT, lexicon={"33": "TH"})
-    speak.config.domain["symbols"] += "3"
-    assert speak("33") == ["TH"]
-    with pytest.raises(MaskDecError, match="is a number"):
-        speak("3.3")
 
 
 def test_tags_apply_to_each_word():

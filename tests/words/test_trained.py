@@ -86,12 +86,20 @@ def test_validation_is_what_decoding_gives_for_the_last_step(speaker_folder):
 
 def test_the_report_draws_the_moving_mask(speaker):
     page = attention_report(*speaker, "abxtoxab")
-    cross = json.loads(re.search(r"<script[^>]*application/json[^>]*>(.*?)</script>", page, re.S)[1])["attentions"][
-        "cross"
-    ]
+    data = json.loads(re.search(r"<script[^>]*application/json[^>]*>(.*?)</script>", page, re.S)[1])
+    cross = data["recording"]["attentions"]["cross"]
     mask = np.frombuffer(base64.b64decode(cross["mask"]), np.uint8).reshape(-1, 10)
     heads = [head for head, letter in enumerate("abxtoxab") for _ in range(3 if letter == "x" else 2)] + [8]
     assert mask.tolist() == [[abs(key - head - 1) <= 2 for key in range(10)] for head in heads]
+
+
+def test_a_number_alone_is_refused_even_by_a_model_that_knows_its_digits(speaker, monkeypatch):
+    model, tokenizer = speaker
+    domain = model.config.domain
+    monkeypatch.setattr(model.config, "domain", domain | {"symbols": [*domain["symbols"], "3"], "rules": []})
+    assert piped(model, tokenizer)("33", lexicon={"33": "TH"})[0]["generated_text"] == "TH"
+    with pytest.raises(MaskDecError, match="is a number"):
+        piped(model, tokenizer)("3.3")
 
 
 def test_tags_without_letters_are_refused(inflector):
@@ -104,7 +112,7 @@ def test_tags_without_letters_are_refused(inflector):
 def test_corrections_are_learned_in_either_case(speaker, speaker_folder, mix, tmp_path):
     (tmp_path / "fixes.tsv").write_text("BOSTON\tb ɔ s t n\nAbbe\ta b\n", encoding="utf-8")
     settings = {"training.start_from": speaker_folder, "data.train": tmp_path / "fixes.tsv"}
-    settings |= {"data.mix": speaker_folder.with_name("pairs.tsv")} if mix else {}
+    settings |= {"data.mix": speaker_folder.with_name("pairs.tsv")} if mix else {"data.corrections": True}
     train(load_recipe("words", settings | {"training.learning_rate": 0.01}), tmp_path / "fixed")
     model, tokenizer = load_model(tmp_path / "fixed")
     assert answers_of(model, tokenizer, ["boston", "Boston", "abbe"]) == ["b ɔ s t n", "b ɔ s t n", "a b"]
