@@ -24,7 +24,8 @@ def read_entries(path: Any, **options: Any) -> list[Entry]:
     try:
         reading = read_and_describe(path, None, FileFormat(**options))
     except NoDelimiterError:
-        reading = read_and_describe(path, None, FileFormat(**{"format": "lexicon"} | options))
+        options.setdefault("format", "lexicon")
+        reading = read_and_describe(path, None, FileFormat(**options))
     weights = _numbers(set(reading.counts.values()))
     return [Entry(0, *pair, weights.get(reading.counts.get(pair, ""))) for pair in reading.pairs]
 
