@@ -118,10 +118,15 @@ def to_model(inputs: list[onnx.ValueInfoProto], outputs: list[tuple[onnx.ValueIn
 
 
 def _to_graph(inputs: list[Any], outputs: list[Any], results: list[Value], depth: int, weights: Any) -> onnx.GraphProto:
-    """What a loop captures is passed in at each turn, so it has its own small constants. `weights` gets the others."""
+    """A loop has its own constants, since what it captures is passed in at each turn.
+
+    Large ones go to `weights` instead, to be stored once. But ONNX Runtime packs a matrix ahead of its products only
+    if it comes from the same graph or the one around it.
+    """
 
     def local(value: Value) -> str:
-        return value.name if value.constant is None or value.constant.size >= SHARED_FROM else f"{value.name}@{depth}"
+        is_own = value.constant is not None and (value.constant.size < SHARED_FROM or depth > 1)
+        return f"{value.name}@{depth}" if is_own else value.name
 
     nodes: dict[str, onnx.NodeProto] = {}
     constants: dict[str, onnx.TensorProto] = {}
