@@ -12,7 +12,6 @@ from maskdec.export.tensors import Result, Traced, shape_value
 
 SPLIT_HEADS = [0, 2, 1, 3]
 HIDDEN = -1e30  # with -inf, a query that sees no key would give NaN before ONNX Runtime 1.30
-JOINED_TO_WIDTH = 128
 
 
 class Masking(NamedTuple):
@@ -31,13 +30,11 @@ def attention(
     terms = ([] if bias is None else [bias.get()]) + ([] if mask is None else [op.Where(mask.get(), 0.0, HIDDEN)])
     sighted = None if mask is None else op.ReduceMax(Traced.of(mask, torch.float32).get(), [-1])
     masking = Masking([reduce(op.Add, terms)] if terms else [], sighted)
-    _, heads, queries, head_width = query.shape
+    queries, head_width = query.shape[2:]
     if queries != 1:
         return _from_many_queries(result, query, key, value, masking)
     if key.appended and value.appended and key.value.depth == query.value.depth and head_width % 8 == 0:
         return _appending(result, query, key, value, masking)
-    if _is_unsplit(key) and _is_unsplit(value) and heads * head_width <= JOINED_TO_WIDTH:
-        return _with_joined_heads(result, query, key, value, masking)
     turned = op.Transpose(key.get(), perm=[0, 1, 3, 2], depth=query.value.depth)
     scores = op.Mul(op.MatMul(query.get(), turned), head_width**-0.5)
     return result.of(op.MatMul(masking.blind(op.Softmax(reduce(op.Add, masking.added, scores))), value.get()))
@@ -80,17 +77,6 @@ def _as_one_product(parts: list[Value]) -> list[Value]:
         for given in zip(*(node.inputs for node in nodes), strict=True)
     ]
     return [getattr(op, nodes[0].operator)(*inputs, **nodes[0].attributes), ABSENT, ABSENT]
-
-
-def _with_joined_heads(result: Result, query: Traced, key: Traced, value: Traced, masking: Masking) -> Traced:
-    """Each head gets a copy of the query with zeros for the other heads, so one product serves them all."""
-    batch, heads, _, head_width = query.shape
-    own = np.eye(heads, dtype=np.float32).repeat(head_width, axis=1)
-    copies = op.Mul(_joined(query), own * np.float32(head_width**-0.5))
-    scores = op.MatMul(copies, op.Transpose(_joined(key), perm=[0, 2, 1], depth=copies.depth))
-    weights = op.Softmax(reduce(op.Add, [op.Squeeze(term, [2]) for term in masking.added], scores))
-    output = op.Mul(op.MatMul(weights, _joined(value)), masking.blind(own, 2))  # type: ignore[arg-type]
-    return result.of(op.ReduceSum(output, [1], keepdims=0), (batch, heads * head_width))
 
 
 def _is_unsplit(part: Traced) -> bool:

@@ -163,10 +163,6 @@ def along_axis(operator: Callable[..., Value], result: Result, tensor: Traced, a
 
 
 def index_select(result: Result, tensor: Traced, axis: int, index: Traced) -> Traced:
-    if tensor.transposed and tensor.transposed[0][axis] == axis:  # attention may not need the transpose at all
-        order, original = tensor.transposed
-        picked = result._replace(shape=tuple(result.shape[one] for one in order))
-        return index_select(picked, original, axis, index).transpose(order)
     if len(tensor.shape) == 2 and axis == 1:  # Gather would copy each number by a call of its own
         return result.of(
             op.GatherElements(tensor.get(), expand(result._replace(dtype=torch.long), index).get(), axis=1)
