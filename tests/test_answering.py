@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import warnings
+from itertools import product
 from pathlib import Path
 
 import pytest
@@ -114,6 +115,19 @@ def test_the_network_sees_each_distinct_word_once(pipe):
     answerer(["box box, dish", "dish"])
     answerer(["mock box"])
     assert sorted(seen) == sorted(pipe.tokenizer.encode_texts(["box", "dish", "mock"]))
+
+
+def test_the_network_sees_a_sentences_tags_with_each_word(tmp_path):
+    stems = map("".join, product("abcd", repeat=3))
+    (tmp_path / "forms.tsv").write_text("".join(f"{stem}\t{stem}s\tN;PL\n" for stem in stems))
+    model, tokenizer = new_model(load_recipe("words", {"data.train": tmp_path / "forms.tsv", "data.feature_column": 3}))
+    forms = {tuple(tokenizer.encode_texts([f"{stem}\tN;PL"])[0]): f"{stem}s" for stem in ("cab", "dad")}
+
+    def network(rows, limit):
+        return [[Output(tokenizer.encode_texts([forms[tuple(row)]], target=True)[0])] for row in rows]
+
+    (answers,) = Answerer(model.config, tokenizer, network, sentences=True)(["cab, dad\tN;PL"])
+    assert texts(answers) == ["cabs, dads"]
 
 
 def test_outputs_that_read_alike_are_one_answer(pipe):

@@ -122,6 +122,26 @@ result = [ask(*loaded, text) for text in texts]
     assert stranger(ASK + remote, folder=tmp_path / folder.name, texts=texts) == answers
 
 
+def test_a_final_equals_sign_changes_no_answer_even_of_a_barely_trained_model():
+    model, tokenizer = load(STORED / "addition")
+    answers = json.loads((STORED / "addition" / "answers.json").read_bytes())
+    assert {text: ask(model, tokenizer, f"{text}=") for text in answers} == answers
+
+
+def test_an_input_that_starts_with_a_sign_is_answered(capsys):
+    assert (main(["predict", "calculator", "-5-3", "-(2)"]), capsys.readouterr().out) == (0, "-8\n-2\n")
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "cause"),
+    [(" ", [], "empty"), ("1984", [], "'1984'"), ("сова", [], "'сова'"), ("box сова", ["--sentences"], " 'сова' has")],
+)
+def test_the_command_drops_a_leading_space_and_refuses_a_word_by_its_name(text, options, cause, capsys):
+    assert main(["predict", str(STORED / "words"), " box", "box", text, *options]) == 2
+    out, err = capsys.readouterr()
+    assert out.splitlines() == ["b o k s", "b o k s", ""] and err.startswith("error: input 3: ") and cause in err
+
+
 def test_a_refusal_names_what_the_model_takes_and_can_be_overridden(capsys):
     model, tokenizer = load(STORED / "long-subtraction")
     batch = tokenizer(["5-3", "10-3-2"], padding=True, padding_side="left", return_tensors="pt")

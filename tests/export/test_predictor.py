@@ -97,6 +97,15 @@ def test_the_graph_has_the_documented_inputs_and_outputs(pipe, side):
     assert scores.shape == (len(WORDS),)
 
 
+def test_a_runtime_that_gives_nan_is_refused_by_its_version(monkeypatch):
+    """Before 1.30, a fully masked row in a graph of an earlier release gives NaN."""
+    run = onnxruntime.InferenceSession.run
+    monkeypatch.setattr(onnxruntime.InferenceSession, "run", lambda *call: (run(*call)[0], np.array([np.nan])))
+    monkeypatch.setattr(onnxruntime, "__version__", "1.23.0")
+    with pytest.raises(MaskDecError, match=r"NaN on ONNX Runtime 1\.23\.0\. Export the model again"):
+        Predictor(EXPORT)("box")
+
+
 def test_another_format_version_is_refused(copied):
     settings = json.loads((copied / "export.json").read_bytes())
     (copied / "export.json").write_text(json.dumps(settings | {"format_version": 3}))

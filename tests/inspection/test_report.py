@@ -2,6 +2,7 @@
 
 import html
 import io
+import re
 
 import numpy as np
 import pypdfium2
@@ -261,6 +262,14 @@ def test_a_product_is_laid_out_as_on_paper(visit):
     assert page.locator("#tabs button").all_inner_texts() == ["Decoder", "Cross"]
 
 
+def test_the_calculators_working_has_a_key_and_labelled_rows(visit):
+    page = visit(attention_report(*load_model("calculator"), "2*(3-14)"))
+    rows, titles = rows_written(page), page.locator(".written th:first-child").all_inner_texts()
+    assert page.inner_text("h1") == "2*(3-14) → -22"
+    assert len(titles) == len(rows) and all(titles) and {"read", "push", "product"} <= set(titles)
+    assert any(" reads the digit " in line for line in page.locator("#key li").all_inner_texts())
+
+
 def test_a_step_lights_what_it_reads_and_a_click_keeps_it(visit):
     page = visit(attention_report(*load_model(STORED / "long-multiplication"), "47*36"))
     token, lit = page.locator(".written td", has_text="<29>"), page.locator(".paper .seen bdi")
@@ -346,6 +355,14 @@ def test_a_long_word_is_all_there_on_a_phone(visit):
     page = visit(attention_report(*load_model(STORED / "words"), "dishboxmockdishbox"), device="phone")
     assert signs_of_more(page)[0] == '"There is more: scroll down."'
     assert page.locator(".written th").all_inner_texts() == [*"dishboxmockdishbox", "<eos>"]
+
+
+def test_a_long_word_is_printed_whole(visit):
+    page = visit(attention_report(*load_model(STORED / "words"), "dishboxmock" * 4))
+    steps = sum(map(len, rows_written(page)))
+    printed = "".join(sheet.get_textpage().get_text_range() for sheet in pypdfium2.PdfDocument(page.pdf()))
+    assert len(re.findall(r"\d\.\d%", printed)) == steps, "each token has its probability"
+    assert printed.count("→") >= steps, "each step of the head has its label"
 
 
 @pytest.mark.filterwarnings("ignore:.*cut short")

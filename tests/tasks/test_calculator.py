@@ -106,6 +106,11 @@ def test_the_ready_model_calculates(ready, options):
     assert answers(*ready, texts, **options) == [str(eval(text.rstrip("="))) for text in texts]
 
 
+def test_the_ready_model_takes_50_nested_levels(ready):
+    expression = "".join(f"{level % 9 + 1}{'-+-*'[level % 4]}(" for level in range(50)) + "7" + ")" * 50
+    assert answers(*ready, [expression]) == [str(eval(expression))]
+
+
 def test_the_ready_model_writes_the_rules_working_and_forgets_what_is_behind_it(ready, monkeypatch):
     (model, tokenizer), kept, forget = ready, [], DecodingState.forget
 

@@ -9,6 +9,7 @@ from transformers import pipeline
 
 from maskdec.lengths import Curve, lengths_table, measure_lengths, plot_lengths
 from maskdec.training import load_recipe, train
+from maskdec.training.models import new_model
 from maskdec_cli import main
 
 QUICK = {"data.validation_size": 20, "data.test_size": 5}
@@ -87,6 +88,20 @@ def test_pairs_are_read_by_the_columns_of_training(runs, tmp_path, capsys):
     (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | columns))
     (tmp_path / "pairs.tsv").write_text("jj\tab\tab\njjj\tcd\tcd\n")
     assert lengths(capsys, folder, "--lengths", 2, "--data", tmp_path / "pairs.tsv").out.split()[-1] == "100"
+
+
+@pytest.mark.filterwarnings("ignore::maskdec.MaskDecWarning")
+def test_pairs_with_tags_are_read_as_evaluate_reads_them(tmp_path, capsys):
+    stems = [drawn(Random(seed), 4) for seed in range(40)]
+    (file := tmp_path / "forms.tsv").write_text("".join(f"{stem}\t{stem}s\tN;PL\n" for stem in stems))
+    for part in new_model(load_recipe("words", {"data.train": file, "data.feature_column": 3})):
+        part.save_pretrained(tmp_path / "model")
+    file.write_text("ab\tabs\tN;PL\ncd\tcds\tN;PL\n")
+    assert main(["evaluate", str(tmp_path / "model"), "--data", str(file), "--json"]) == 0
+    scores = json.loads(capsys.readouterr().out)
+    (curve,) = json.loads(lengths(capsys, tmp_path / "model", "--lengths", 2, 4, "--data", file, "--json").out)
+    assert [(one["examples"], one["mean"]) for one in curve["lengths"]] == [(0, None), (2, scores["exact_match"])]
+    assert scores["examples"] == 2 and "unfamiliar" not in scores
 
 
 def test_a_models_folder_cannot_make_its_function_run(runs, tmp_path, capsys):

@@ -76,6 +76,12 @@ def test_corrections_are_refused_until_the_old_pairs_are_given(old):
         correcting(old, **{"data.mix": None})
 
 
+def test_a_model_of_words_refuses_four_corrections_alone(tmp_path):
+    fixes = write(tmp_path / "fixes.tsv", [(word, " ".join(word)) for word in ("box", "sax", "dish", "mock")])
+    with pytest.raises(MaskDecError, match=r"4 pairs alone would .* forget the rest: .*--data.mix FILE"):
+        load_recipe("words", {"data.train": fixes, "training.start_from": STORED / "words"})
+
+
 def test_a_model_of_words_goes_on_folding_case_after_pairs_in_capitals(tmp_path):
     saved = load_model(STORED / "words")
     words = ["".join(letters) for letters in product("bdlmpst", "aeiou", "bdlmpst", "ae")][:250]

@@ -58,6 +58,7 @@ def test_splitting_loses_nothing_and_a_listed_entry_is_found_whole(text, listed)
         ("Maße", ["masse", "maße"], "maße"),
         ("Maße", ["masse"], None),
         ("Işık", ["işik", "ışık"], "ışık"),
+        ("Işık", ["ışık"], "ışık"),
         ("ILIK", ["ilik", "ılık"], "ılık"),
         ("İlik", ["ilik", "ılık"], "ilik"),
         ("KIR", ["kir", "ışık"], None),
@@ -71,6 +72,22 @@ def test_splitting_loses_nothing_and_a_listed_entry_is_found_whole(text, listed)
 def test_case_apostrophes_and_invisible_marks_never_lead_to_another_word(word, listed, found):
     answers = look_up(Lexicon({one: one for one in listed}), TOKENIZER, word)
     assert [answer["generated_text"] for answer in answers] == ([found] if found else [])
+
+
+# A word of each shape that CMUdict 0.7b has beside plain letters.
+CMUDICT_WORDS = """!EXCLAMATION-POINT "CLOSE-QUOTE #HASH-MARK %PERCENT &AMPERSAND 'EM 'END-QUOTE (PAREN )END-PAREN +PLUS
+,COMMA --DASH ...ELLIPSIS /SLASH 3-D 3D :COLON ;SEMI-COLON ?QUESTION-MARK {BRACE }CLOSE-BRACE A A. A.'S A.M. A42128
+ABBOTTS' AL_QAEDA C1 DÉJÀ E E-MAIL MOTHER-IN-LAW'S ROCK'N'ROLL"""
+
+
+def test_every_shape_of_cmudicts_words_is_found_in_a_sentence(tmp_path, capsys):
+    listed = {word: f"W {'AH0 ' * number}D" for number, word in enumerate(CMUDICT_WORDS.split())}
+    lines = [f"{word}  {phones}\n" for word, phones in listed.items()]
+    (file := tmp_path / "cmudict-0.7b").write_text("".join([";;; # CMUdict\n", *lines]), encoding="utf-8")
+    sentence, spoken = " ".join(listed).lower(), " | ".join(listed.values())
+    assert Predictor(EXPORT, sentences=True, lexicon=file)(sentence) == [spoken]
+    assert main(["predict", str(EXPORT.with_name("words")), "--lexicon", str(file), "--sentences", sentence]) == 0
+    assert capsys.readouterr().out == f"{spoken}\n"
 
 
 def test_typeset_text_is_answered_as_plain_text():
