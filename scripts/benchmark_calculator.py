@@ -16,8 +16,8 @@ def problem_sets(random: Random, count: int) -> dict[str, list[str]]:
     def number(digits: int) -> str:
         return str(draw_number(random, digits))
 
-    def joined(operands: list[str], operators: str = "+-*") -> str:
-        return operands[0] + "".join(random.choice(operators) + operand for operand in operands[1:])
+    def joined(operands: list[str]) -> str:
+        return operands[0] + "".join(random.choice("+-*") + operand for operand in operands[1:])
 
     def nested(levels: int, digits: int, branching: float = 0) -> str:
         operands = [f"({nested(levels - 1, digits, branching)})" if levels else number(random.randint(1, digits))]
@@ -33,9 +33,7 @@ def problem_sets(random: Random, count: int) -> dict[str, list[str]]:
         "Random, with 0 to 5 levels of parentheses": [nested(index % 6, 3, 0.2) for index in range(2000)],
         "Sums of 1,000 digits": [f"{number(1000)}+{number(1000)}" for _ in range(count)],
         "Sums of 10,000 digits": [f"{number(10_000)}+{number(10_000)}" for _ in range(count)],
-        "100 operands of 30 digits, with `+` and `-`": [
-            joined([number(30) for _ in range(100)], "+-") for _ in range(count)
-        ],
+        "100 operands of 30 digits": [joined([number(30) for _ in range(100)]) for _ in range(count)],
         "Products of 100 by 100 digits": [f"{number(100)}*{number(100)}" for _ in range(count)],
         "50 nested levels": [nested(50, 1) for _ in range(count)],
     }
