@@ -13,6 +13,7 @@ from .stacks import MaskDecEncoderOutput
 ENCODER_ELEMENTS = 2**20  # in the feed-forward block, at one time
 LARGEST_BLOCK = 4096  # steps of all rows in one pass, few enough to stay in the processor's cache
 PASSES_TO_SETTLE, PASSES_TO_GIVE_UP = 8, 4
+STALLED_UP_TO = 4  # tokens that settle in a pass
 PARALLEL_FROM_FREE_STEPS = 8
 LOGITS_ONLY = {"return_dict": False, "output_attentions": False, "output_hidden_states": False}
 WASTE = 0.25  # of a pass, spent on guessing even while no guess is right
@@ -86,8 +87,8 @@ class Greedy:
             tokens, guess = predicted[:, settled - 1 : settled], predicted[:, settled:]
             ended = has_ended[:, settled - 1 : settled]
             progress.append(settled)
-            stalled = stalled + 1 if settled == 1 else 0
-            if stalled == PASSES_TO_GIVE_UP:  # a wrong guess can breed another, one step on, for ever
+            stalled = stalled + 1 if settled <= STALLED_UP_TO else 0
+            if stalled == PASSES_TO_GIVE_UP:  # a wrong guess can breed another, a few steps on, for ever
                 guess, stalled = guess[:, :0], 0
         return torch.cat(written, dim=1)
 

@@ -42,7 +42,7 @@ def problem_sets(random: Random, count: int) -> dict[str, list[str]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model", metavar="MODEL", nargs="?", default="calculator")
-    parser.add_argument("--count", type=int, default=2, help="how many of each large problem (default: %(default)s)")
+    parser.add_argument("--count", type=int, default=1, help="how many of each large problem (default: %(default)s)")
     args = parser.parse_args()
     sys.set_int_max_str_digits(0)
     model, tokenizer = load_model(args.model)
