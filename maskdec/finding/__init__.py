@@ -29,6 +29,7 @@ from modeling_maskdec.errors import MaskDecError
 DRAWN_PAIRS, FEWEST_DRAWN = 30_000, 3_000  # if fewer of a function's pairs differ, it is asked for longer ones
 SHORT, LONGER = 8, 16
 MOST_STEPS = 6000
+WELL_CONFIRMED = 0.9  # of the steps; below it, many contexts must be inferred from others, and that comes late
 
 FoundTask = FoundFunction | FoundPairs
 
@@ -141,6 +142,7 @@ def _recipe(task: FoundTask, found: dict[str, Any], mask: Mask) -> dict[str, Any
     model |= {"ffn_dim": 256, "positions": "none", "offset_bias": True, "null_key": True, **mask.settings()}
     model |= {"max_source_length": 1_000_000, "warn_on_long_input": False}
     steps = min(max(round(0.6 * mask.tally.count**0.4), 3) * 100, MOST_STEPS)  # rare contexts are learned last
+    steps *= 1 if mask.confirmed >= WELL_CONFIRMED else 2
     training = {"steps": steps, "batch_size": 64, "sorted_batches": 4, "optimizer": "muon", "muon_learning_rate": 0.03}
     training |= {"learning_rate": 0.02, "weight_decay": 0.03, "max_grad_norm": 0.1, "warmup_steps": 20}
     training |= {"evaluate_every": 500, "keep": "last"}
