@@ -99,7 +99,7 @@ def test_each_way_to_say_a_mask(mistral, form, size):
         (Prefix(3), lambda batch, head, query, key: (key <= query) | (key < 3)),
         (Chunked(4, before=1), lambda batch, head, query, key: (key // 4 <= query // 4) & (key // 4 >= query // 4 - 1)),
     ],
-    ids=str,
+    ids=["causal", "prefix", "chunked"],
 )
 def test_a_ready_pattern_passes_on_its_mask_and_on_no_other(pattern, mask_mod):
     audit_model(Stack(mask_mod), expect=pattern, length=12).assert_passed()
