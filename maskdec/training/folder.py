@@ -41,13 +41,13 @@ class RunFolder:
     def claim(self, recipe: Recipe, resume: bool, overwrite: bool) -> None:
         """Take the folder for this run, until `close` or the death of this process."""
         is_listed_run = (self.path / LIST).is_file() and (self.checkpoints.is_dir() or self.results_file.is_file())
-        if not (self._holds_run() or self._is_unused() or (overwrite and is_listed_run)):
+        if not (self.holds_run() or self._is_unused() or (overwrite and is_listed_run)):
             what = "a model" if (self.path / "config.json").exists() else "other files"
             raise MaskDecError(f"{self.path} already holds {what}; choose a new or empty folder")
         if overwrite or not self.results_file.exists():  # a finished run is only read, so it needs no lock
             self._take_lock()
 
-        if overwrite or not self._holds_run():
+        if overwrite or not self.holds_run():
             self._start_afresh(recipe)
         elif resume:
             self._check_unchanged(recipe)
@@ -171,7 +171,7 @@ class RunFolder:
         source, text, written = recipe.training.start_from, to_yaml(recipe), self._written()
         if source and Path(source).resolve().is_relative_to(self.path.resolve()):
             raise MaskDecError(f"--overwrite would delete {source}, which the run starts from; choose another folder")
-        keeps_recipe = self._holds_run() and not written.is_ours(self.recipe_file.name) and self._stored_is(text)
+        keeps_recipe = self.holds_run() and not written.is_ours(self.recipe_file.name) and self._stored_is(text)
         self._check_room(self.log_file.name, *([] if keeps_recipe else [self.recipe_file.name]))
         for checkpoint in self._whole_checkpoints():
             if names := _users_files(checkpoint):
@@ -202,7 +202,7 @@ class RunFolder:
     def _whole_checkpoints(self) -> list[Path]:
         return [path for path in self.checkpoints.glob("step-*") if path.name.removeprefix("step-").isdecimal()]
 
-    def _holds_run(self) -> bool:
+    def holds_run(self) -> bool:
         has_recipe = self.recipe_file.is_file() and b"format_version:" in self.recipe_file.read_bytes()
         return has_recipe and (self.checkpoints.is_dir() or self.results_file.is_file())
 

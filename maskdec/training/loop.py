@@ -62,7 +62,7 @@ def train(
     with processes.explaining_failures(), closing(folder):
         if resume and (kept := processes.on_main(lambda: migrations.resumed_settings(folder.path))):
             recipe = replace(recipe, training=replace(recipe.training, **kept))
-        if resume and recipe.model.null_key is None and processes.on_main(folder.recipe_file.is_file):
+        if resume and recipe.model.null_key is None and processes.on_main(folder.holds_run):
             null_key = processes.on_main(lambda: load_recipe(folder.recipe_file).model.null_key)
             recipe = replace(recipe, model=replace(recipe.model, null_key=null_key))
         run = Run(recipe, folder, processes, resume)
