@@ -71,7 +71,8 @@ def exact_match(model: Any, tokenizer: Any, operator: str, operands: Operands) -
         size = max(BATCH_DIGITS // len(str(max(pending[-1]))), 1)
         pending, batch = pending[:-size], pending[-size:]
         inputs = tokenizer([f"{a}{operator}{b}" for a, b in batch], padding=True, return_tensors="pt")
-        answers = tokenizer.batch_decode(model.generate(**inputs), skip_special_tokens=True)
+        written = model.generate(**inputs, allow_unfamiliar=True)  # a control is asked beyond its lengths
+        answers = tokenizer.batch_decode(written, skip_special_tokens=True)
         right += sum(answer == str(OPERATIONS[operator](*pair)) for answer, pair in zip(answers, batch, strict=True))
     return right / len(operands)
 
