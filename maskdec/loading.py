@@ -21,6 +21,7 @@ from transformers.utils import logging
 from maskdec.model_checks import check_config_is_whole, check_generation_settings, check_weights
 from maskdec.ready import located
 from maskdec_io import migrations
+from maskdec_io.folder import is_export
 from maskdec_io.hub import HUB_NAME, explain
 from modeling_maskdec.agreement import require_same
 from modeling_maskdec.configuration_maskdec import FORMAT_VERSION, MaskDecConfig
@@ -54,6 +55,8 @@ def usable_device(name: str | torch.device | None) -> torch.device:
 
 def _check_exists(location: str) -> None:
     path = Path(location)
+    if is_export(path):
+        raise MaskDecError("this is an export, which only predict and evaluate take; name the model itself")
     if path.is_dir():
         return
     if path.exists():

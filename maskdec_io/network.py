@@ -1,6 +1,7 @@
 """The exported graph in ONNX Runtime, spread over the processor's cores."""
 
 import math
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -52,8 +53,9 @@ class Network:
     def _run(self, session: onnxruntime.InferenceSession, most: int, rows: list[list[int]]) -> list[Written]:
         length = max(1, *map(len, rows))
         input_ids = np.array([row + [self.config.pad_token_id] * (length - len(row)) for row in rows], np.int64)
+        most_tokens = np.array([min(most, sys.maxsize)], np.int64)
         try:
-            ids, scores = session.run(None, {"input_ids": input_ids, "max_new_tokens": np.array([most], np.int64)})
+            ids, scores = session.run(None, {"input_ids": input_ids, "max_new_tokens": most_tokens})
         except Exception as error:
             raise MaskDecError(f"{self.graph} failed, as it does if the files disagree: {error}") from error
         if np.isnan(scores).any():

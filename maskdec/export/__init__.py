@@ -92,7 +92,7 @@ def _write(folder: Path, model: Any, tokenizer: Any, graph: onnx.ModelProto, int
     graph_id = hashlib.sha256(graph.SerializeToString()).hexdigest()
     onnx.helper.set_model_props(graph, {GRAPH_ID: graph_id})
     onnx.save(graph, folder / GRAPH)
-    tokenizer.save_pretrained(folder)
+    _write_tokenizer(folder, tokenizer)
     config = {name: getattr(model.config, name) for name in (*type(model.config).__annotations__, "source_marks")}
     spelling, ids = {name: getattr(tokenizer, name) for name in DEFAULT_SETTINGS}, tokenizer.get_vocab()
     config["trained_tokenizer"] = spelling | (config["trained_tokenizer"] or {})
@@ -106,6 +106,16 @@ def _write(folder: Path, model: Any, tokenizer: Any, graph: onnx.ModelProto, int
     }
     (folder / SETTINGS).write_text(json.dumps(settings, indent=2) + "\n")
     return Predictor(folder)
+
+
+def _write_tokenizer(folder: Path, tokenizer: Any) -> None:
+    """Without its code, which needs torch, and which would hide an installed maskdec from whoever imports SCRIPT."""
+    tokenizer.save_pretrained(folder)
+    for code in list(folder.glob("*.py")):
+        code.unlink()
+    file = folder / "tokenizer_config.json"
+    settings = {name: value for name, value in json.loads(file.read_bytes()).items() if name != "auto_map"}
+    file.write_text(json.dumps(settings, indent=2) + "\n")
 
 
 def _stored_limit(model: Any) -> int | None:

@@ -53,6 +53,12 @@ def contents(folder):
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
+def test_an_export_holds_no_module_that_could_hide_maskdec(model, tmp_path, capsys):
+    export_model(*load_model(model), tmp_path / "out", texts=["1+1"])
+    assert [file.name for file in (tmp_path / "out").glob("*.py")] == ["predict.py"]
+    assert main(["prove", str(tmp_path / "out")]) == 2 and "name the model itself" in capsys.readouterr().err
+
+
 def written(answerer, texts=TEXTS):
     """The model never ends an answer, so these are cut ones."""
     return [answerer.tokenizer.decode_answer(output.ids) for (output,) in answerer.run(texts)]
