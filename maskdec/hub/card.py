@@ -12,7 +12,7 @@ from typing import Any
 
 import yaml
 from huggingface_hub import CardData, EvalResult, ModelCardData
-from huggingface_hub.repocard import RepoCard
+from huggingface_hub.repocard import REGEX_YAML_BLOCK, RepoCard
 from jinja2 import Environment, StrictUndefined
 
 from maskdec.evaluation import percent
@@ -72,31 +72,48 @@ def render_card(repo_id: str, facts: dict[str, Any], existing: str | None = None
     name = repo_id.rpartition("/")[2]
     try:
         card = RepoCard(existing or f"---\n{{}}\n---\n# {_literal(name)}\n")
-        metadata = _metadata(card.data.to_dict(), name, facts["scores"])
+        given = card.data.to_dict()
+        ours = _our_entries(given, name, facts["scores"])
     except (ValueError, KeyError, TypeError, yaml.YAMLError) as error:
         raise MaskDecError(f"the metadata in the repository's README.md is not valid ({error!r:.200})") from error
     if license:
-        metadata["license"] = license.lower()  # the Hub knows `mit`, but not `MIT`
+        ours["license"] = license.lower()  # the Hub knows `mit`, but not `MIT`
     text = card.text if START in card.text else migrations.card(card.text, START + END)
     before, _, rest = text.partition(START)
     parts = before, START, _filled_template(facts, repo_id), END, rest.rpartition(END)[2]
     text = "\n\n".join(filter(None, (part.strip("\r\n") for part in parts)))
-    return f"---\n{CardData(**metadata).to_yaml()}\n---\n\n{text}\n"
+    typed = found[2] if (found := REGEX_YAML_BLOCK.search(existing or "")) else ""
+    changed = {key: value for key, value in ours.items() if value != given.get(key)}
+    return f"---\n{_with_entries(typed, changed)}---\n\n{text}\n"
 
 
-def _metadata(given: dict[str, Any], name: str, scores: Scores) -> dict[str, Any]:
+def _with_entries(typed: str, entries: dict[str, Any]) -> str:
+    """The rest is copied as text. Parsed and written again, the language `no` would be `false`, and comments lost."""
+    root, lines = yaml.compose(typed), typed.splitlines()
+    if root is None or root.flow_style:
+        return CardData(**(yaml.safe_load(typed) or {}) | entries).to_yaml() + "\n"
+    starts = {key.start_mark.line: key.value for key, _ in root.value}
+    kept, key = [], None
+    for number, line in enumerate(lines):
+        key = starts.get(number, key)
+        kept += [line] if key not in entries or line.startswith("#") else []
+    written = CardData(**entries).to_yaml().removeprefix("{}")
+    return "".join(f"{line}\n" for line in [*kept, *written.splitlines()])
+
+
+def _our_entries(given: dict[str, Any], name: str, scores: Scores) -> dict[str, Any]:
+    """None stands for an entry that is to go."""
     ours = ModelCardData(model_name=name, eval_results=_results(scores)).to_dict().get("model-index", [])
     theirs = [
         entry | {"results": results}
-        for entry in given.pop("model-index", [])
+        for entry in given.get("model-index", [])
         if (results := [one for one in entry["results"] if one["dataset"]["type"] != OUR_DATASET])
     ]
-    # The Hub reads one entry.
-    results = [result for entry in (*theirs, *ours) for result in entry["results"]]
-    index = {"model-index": [[*theirs, *ours][0] | {"results": results}]} if results else {}
+    if theirs and ours:  # the Hub reads only the first entry
+        theirs[0]["results"] += ours.pop()["results"]
     tags = given.get("tags") or []
     tags = [*dict.fromkeys([*([tags] if isinstance(tags, str) else tags), "maskdec", TASK])]
-    return given | {"library_name": "transformers", "tags": tags} | index
+    return {"library_name": "transformers", "tags": tags, "model-index": theirs + ours or None}
 
 
 def _filled_template(facts: dict[str, Any], repo_id: str) -> str:

@@ -127,6 +127,15 @@ def test_only_our_part_of_a_card_changes():
     assert card_of(STORED / "words", THEIRS, license="mit").data.license == "mit"
 
 
+def test_the_users_metadata_stays_as_it_was_typed():
+    typed = "# Mine\nlanguage: [no, sv]  # Norwegian\ntags:\n- g2p\n# A note\nversion: 1.10\n"
+    card = render_card(
+        "me/words", describe_model(STORED / "words", *load_model(STORED / "words")), f"---\n{typed}---\n"
+    )
+    assert card.startswith("---\n" + typed.replace("tags:\n- g2p\n", ""))
+    assert ModelCard(card).data.tags[:2] == ["g2p", "maskdec"]
+
+
 def test_a_card_of_an_earlier_release_keeps_what_the_user_added():
     old = (STORED.with_name("card-of-version-2.md")).read_text(encoding="utf-8")
     edited = old.replace("## Inputs", "My note.\n\n## Inputs") + "\n## Citation\n\nMine.\n"
