@@ -106,7 +106,8 @@ def _of_length(pairs: Sequence[Pair], tokenizer: Any, length: int) -> list[Pair]
 
 
 def _evaluation(model: Any, tokenizer: Any, examples: list[Pair], location: str, length: int) -> Evaluation | None:
-    why = f"there is no such example within its max_source_length of {model.config.max_source_length:,}"
+    limit = model.config.max_source_length
+    why = f"its max_source_length is {limit:,}" if length > limit else "there is no example of that length"
     if examples:
         try:
             with warnings.catch_warnings(action="ignore", category=MaskDecWarning), sharing_cores(model):

@@ -37,13 +37,13 @@ def _by_name(table: Table, names: Sequence[str], roles: Sequence[str]) -> dict[s
 
 
 def _by_place(table: Table, head: Sequence[Row], chosen: dict[str, int], roles: Sequence[str]) -> dict[str, int]:
-    """The first columns, but for a spreadsheet's empty margin, row numbers, and a count before the phones."""
+    """The first columns, but for a spreadsheet's empty margin, row numbers, and numbers before the phones."""
     width = 2 if table.kind == "lexicon" else len(table.names or head[0][1])
     rows = [table.names or []] if sum(map(is_filled, table.names or [])) > 1 else [cells for _, cells in head]
     filled = sorted({index for cells in rows for index, cell in enumerate(cells[:width]) if is_filled(cell)})
     passed_over = positions(table.names or [], ROW_NUMBER_NAMES)
     if len(filled) > 2 and are_phones(_column(head, filled[2])):
-        passed_over += _numeric(head, filled[0])
+        passed_over += _numeric(head, after=-1)
     for candidates in [index for index in filled if index not in passed_over], filled, range(width):
         free = [index for index in candidates if index not in chosen.values()]
         if len(free) >= len(roles):

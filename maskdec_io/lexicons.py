@@ -60,7 +60,8 @@ def _is_tabbed_lexicon(lines: Lines, suffix: str, file_format: FileFormat, warn:
         has_phrases = mostly(" " in row[0].strip() for row in rows if len(row) > 1)
         return any(map(WEIGHTS.search, sample)) or (suffix != ".tsv" and not has_phrases)
     is_even = len({line.strip().count("\t") for line in sample if "\t" in line.strip()}) == 1
-    are_notes = suffix == ".tsv" or any(map(WORD.fullmatch, further_cells))
+    follow_phones = mostly(len(row) > 2 and " " in row[1].strip() for row in rows)
+    are_notes = suffix == ".tsv" or follow_phones or any(map(WORD.fullmatch, further_cells))
     if is_even or (are_notes and not mostly(" " in cell for cell in further_cells)):
         return False
     warn("lines have unequal numbers of tabs, so all that follows a word was read as its phones; give --data.format")

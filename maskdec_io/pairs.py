@@ -54,8 +54,11 @@ def read_and_describe(data: PairData, split: str | None, file_format: FileFormat
         raise MaskDecError(f"{_name(data)} holds no pairs")
     for doubt in doubts:  # only now, so that a fault gets one message
         warnings.warn(doubt, MaskDecWarning, stacklevel=3)
-    phones = next((role for role in Pair._fields if table.columns[role] == table.phones_column), None)
-    return Reading(pairs, "; ".join(dict.fromkeys(map(_layout, tables.values()))), phones, counts)
+    return Reading(pairs, "; ".join(dict.fromkeys(map(_layout, tables.values()))), phones_side(table), counts)
+
+
+def phones_side(table: Table) -> str | None:
+    return next((role for role in Pair._fields if table.columns[role] == table.phones_column), None)
 
 
 def each_pair(

@@ -15,7 +15,7 @@ KINDS = {
     "png": rb"\A\x89PNG",
     "pdf": rb"\A%PDF",
     "svg": rb"(?s)\A\s*(<\?xml.*)?<svg",
-    "recipe": rb"(?m)^(format_version|data|model|training):",
+    "recipe": rb"(?m)^format_version: *[0-9]",
 }
 
 Listed = dict[str, str | None]  # None stands for any content, as of a log that is still growing

@@ -11,7 +11,9 @@ from .spelling import TAGS_START, Spelling
 # Full-width forms only: NFKC would also read 2² as 22.
 PLAIN_FORMS = {code: chr(code - 0xFEE0) for code in range(0xFF01, 0xFF5F)} | {ord("−"): "-", ord("×"): "*"}
 # What word processors put into text: curly apostrophes, fixed spaces, soft hyphens and other invisible marks.
-TYPESET_FORMS = {"’": "'", "\xa0": " ", **dict.fromkeys("\xad\u200b\u2060\ufe0e\ufe0f\ufeff", "")}
+TYPESET_FORMS = {**dict.fromkeys("‘’ʼ", "'"), **dict.fromkeys("\u2010\u2011", "-"), "\xa0": " "}
+TYPESET_FORMS |= dict.fromkeys("\xad\u200b\u2060\ufe0e\ufe0f\ufeff", "")
+TYPESET_FORMS |= dict.fromkeys("\u200e\u200f\u202a\u202b\u202c\u202d\u202e\u2066\u2067\u2068\u2069", "")  # direction
 LEADING_ZEROS = r"-(?=0+(?![0-9]))|(?<![0-9])0+(?=[0-9])"  # and the sign of a zero
 MARKERS = {"<pad>", "<bos>", "<eos>"}
 

@@ -12,6 +12,7 @@ Fields = dict[str, Any]
 Tokens = Sequence[str]  # a source's symbols, in written order
 
 LATER_TRAINING = ", and inputs like those of its later training"
+ROWS_TO_TEACH_A_FORM = 100  # fewer are strays, and would open the domain to all else of that form
 
 
 class Domain:
@@ -80,8 +81,8 @@ def is_reversed(config: Any) -> bool:
     return bool((config.trained_tokenizer or {}).get("reverse"))
 
 
-def widened(domain: Fields, sources: Iterable[Tokens]) -> Fields:
-    """The domain after training on these sources: limits are raised, and the other rules that they break are gone."""
+def widened(domain: Fields, sources: Iterable[Tokens], enough: int = ROWS_TO_TEACH_A_FORM) -> Fields:
+    """The domain after training on these sources: limits are raised, and a rule goes once `enough` rows broke it."""
     sources, wider = list(sources), dict(domain)
     # A stray character teaches no new form.
     texts = ["".join(source) for source in sources if source and (domain.get("guesses") or "<unk>" not in source)]
@@ -89,16 +90,18 @@ def widened(domain: Fields, sources: Iterable[Tokens]) -> Fields:
         wider["symbols"] = sorted(set(domain["symbols"]).union(*sources).difference(SPECIAL_TOKENS))
     if "longest" in domain:
         wider["longest"] = max([domain["longest"], *map(len, sources)])
-    wider["rules"] = [kept for rule in domain.get("rules", ()) if (kept := _loosened(rule, texts))]
+    enough = 1 if domain.get("guesses") else enough
+    wider["rules"] = [kept for rule in domain.get("rules", ()) if (kept := _loosened(rule, texts, enough))]
     if len(wider["rules"]) < len(domain.get("rules", ())) and "takes" in domain and not domain.get("guesses"):
         wider["takes"] = domain["takes"].removesuffix(LATER_TRAINING) + LATER_TRAINING
     return wider
 
 
-def _loosened(rule: Fields, texts: list[str]) -> Fields | None:
+def _loosened(rule: Fields, texts: list[str], enough: int) -> Fields | None:
     while texts := list(filter(_search(rule), texts)):
         if rule.get("limit", len(texts[0])) >= len(texts[0]):
-            return None
+            broken = rule.get("broken", 0) + len(set(texts))
+            return rule | {"broken": broken} if broken < enough else None
         rule = rule | {"limit": rule["limit"] + 1}
     return rule
 

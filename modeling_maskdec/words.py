@@ -19,6 +19,9 @@ VARIANT_NUMBER = re.compile(r"(?<=.)\([0-9]+\)$")  # as in ABBE(1)
 NUMBER = re.compile(r"(?:[0-9]*[.,])?[0-9]+(?:e-?[0-9]+)?", re.IGNORECASE)
 # A word, perhaps numbers, and phones, with none of the marks of a table. A word can start with one: `,COMMA`.
 PLAIN_ENTRY = re.compile(r'\S[^\s,;=|]*(?: +|\t)(?:[0-9.]+[ \t]+){0,4}[^\t,;=|"/]+')
+ENDS_IN_COUNT = re.compile(r"\s[^\W\d]\S*\s+[0-9.]+$")
+ENDS_IN_NO_TONE = re.compile(r"\s(?:[0-9]*[.6-9][0-9]+|[0-9]+[06-9])$")  # a tone is one digit, or several of 1 to 5
+PART_OF_WORD = re.compile(r"(?=.*[aeiou])[a-z]{3}|[a-z]{4,}", re.IGNORECASE)  # unlike the phone `tsh`
 SAMPLED_LINES = 200  # enough to tell how a file is laid out
 LEAST_WEIGHT = 1e-6  # what a listed 0 stands for
 
@@ -62,6 +65,8 @@ def parse_lexicon(lines: Iterable[str]) -> Iterator[Entry]:
     weighted = 2 * len(seconds) > len(sample)  # otherwise a bare 1 is a phone or a tone
     has_costs = any(not one.isdigit() and float(one.replace(",", ".")) > 1 for one in seconds)  # best first, then
     short_phones = not any(re.search("[A-Za-z]{3}", text.split()[-1]) for text in sample if len(text.split()) > 2)
+    if len(sample) > 1 and mostly(map(ENDS_IN_COUNT.search, sample)) and any(map(ENDS_IN_NO_TONE.search, sample)):
+        raise MaskDecError("the lines end in numbers, which are no phones; put a tab before each, and after each word")
     for number, text in enumerate(map(without_comment, lines), 1):
         if not text:
             continue
@@ -89,7 +94,7 @@ def _is_stray(phones: list[str], short_phones: bool) -> bool:
     """Whether the first phone is rather a number, or the rest of the word."""
     if len(phones[0]) > 1 and NUMBER.fullmatch(phones[0]):
         return not all(map(str.isdigit, phones))
-    return short_phones and len(phones) > 1 and len(phones[0]) > 3 and phones[0].isascii() and phones[0].isalpha()
+    return short_phones and len(phones) > 1 and bool(PART_OF_WORD.fullmatch(phones[0]))
 
 
 def read_plain_lexicon(path: str | PathLike[str]) -> list[Entry]:
@@ -246,7 +251,7 @@ def _kind(character: str) -> str:
     category = unicodedata.category(character)
     if category[0] == "M" or category == "Cf":  # such as the joiners of Persian
         return "~"
-    marks = "'" if character in "'’" else "." if character in ".,:" else " " if character.isspace() else "-"
+    marks = "'" if character in "'‘’" else "." if character in ".,:" else " " if character.isspace() else "-"
     return {"L": "a", "N": "1"}.get(category[0], marks)
 
 

@@ -10,7 +10,7 @@ from typing import Any
 from zlib import crc32
 
 from maskdec.data.pairs import Pair
-from maskdec.tasks.task import Task
+from maskdec.tasks.task import Task, separators
 from maskdec_io.domains import growth, symbol_domain
 from modeling_maskdec.domain import named
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
@@ -67,6 +67,10 @@ class GeneratedTask(Task):
     @abstractmethod
     def candidates(self, split: str) -> Iterable[Example]:
         """Examples of any split, among which `held_out` looks for those of one."""
+
+    def phones_side(self) -> str | None:
+        """The `source` or the `target`, if the examples come from a lexicon."""
+        return None
 
     def held_out(self, split: str) -> list[Pair]:
         """Each source once. A task with few sources has fewer than were asked for."""
@@ -135,8 +139,11 @@ class GeneratedTask(Task):
         return set(chain(*self._tokens(target), *self._tokenizer().split_texts([self.symbols], target)))
 
     def _tokenizer(self, **settings: Any) -> MaskDecTokenizer:
-        settings |= {"source_separator": self.source_separator, "target_separator": self.target_separator}
-        return MaskDecTokenizer(arithmetic=False, **settings)
+        return MaskDecTokenizer(arithmetic=False, **settings | self._separators)
+
+    @cached_property
+    def _separators(self) -> dict[str, Any]:
+        return separators(self, self.phones_side())
 
     def _warn_of_new_symbols(self, pairs: Sequence[Pair], tokenizer: MaskDecTokenizer) -> None:
         for target in False, True:

@@ -19,10 +19,10 @@ from maskdec.evaluation import count_unseen
 from maskdec.tasks import task_named
 from maskdec.tasks.arithmetic.corpus import ArithmeticCorpus
 from maskdec.tasks.arithmetic.problems import OPERATIONS, is_right, parse_problem
-from maskdec.tasks.task import Task
+from maskdec.tasks.task import Task, separators
 from maskdec_io.domains import operand_domain, pairs_domain
 from maskdec_io.pairs import Reading, read_and_describe
-from modeling_maskdec.domain import named, widened
+from modeling_maskdec.domain import ROWS_TO_TEACH_A_FORM, named, widened
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 from modeling_maskdec.input_checks import quoted
 from modeling_maskdec.spelling import Normalization
@@ -146,7 +146,8 @@ class PairCorpus(FileFormat, Task):
             drawn = self.problems.model_facts()
             facts |= drawn | {name: max(facts[name], drawn.get(name) or 0) for name in facts if name.endswith("length")}
         sources = splitter.split_texts(pair.source for pair in self._splits["train"])
-        return facts | {"domain": widened(facts["domain"] | {"symbols": sorted(symbols)}, sources)}
+        domain = facts["domain"] | {"symbols": sorted(symbols)}
+        return facts | {"domain": widened(domain, sources, self._rows_to_teach_a_form)}
 
     def require_at_most(self, limit: int) -> None:
         for split, pairs in self._splits.items():
@@ -223,18 +224,23 @@ class PairCorpus(FileFormat, Task):
 
     @cached_property
     def _separators(self) -> dict[str, Any]:
-        """As they were given. A lexicon's phones stand between spaces without being told."""
-        given, phones = (
-            {"source": self.source_separator, "target": self.target_separator},
-            self._readings["train"].phones,
-        )
-        return {f"{side}_separator": " " if mark is None and side == phones else mark for side, mark in given.items()}
+        return separators(self, self._readings["train"].phones)
 
     @cached_property
     def _holds_sums(self) -> bool:
         if any(self._separators.values()) or self.feature_column:
             return False
-        return all(parse_problem(a) and re.fullmatch(r"\s*-?[0-9]+\s*", b) for a, b in self._as_read["train"])
+        others = [(a, b) for a, b in self.given if not (parse_problem(a) and re.fullmatch(r"\s*-?[0-9]+\s*", b))]
+        if 0 < len(others) < self._rows_to_teach_a_form and self.working is None:
+            raise MaskDecError(
+                f"data.train: all pairs have two whole numbers and a whole answer but {len(others)}, such as "
+                f"{quoted('='.join(others[0]))}. So few teach no new form: correct them, or add more like them"
+            )
+        return not others
+
+    @property
+    def _rows_to_teach_a_form(self) -> int:
+        return min(ROWS_TO_TEACH_A_FORM, len({pair.source for pair in self.given}) // 10 + 1)
 
     def _split_off(self, pairs: list[Pair]) -> dict[str, list[Pair]]:
         """By source, so that a word with two pronunciations stays on one side."""

@@ -1,7 +1,7 @@
 """A task whose examples are read in order, and never held in memory all at once."""
 
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from itertools import chain, islice
@@ -12,7 +12,8 @@ from maskdec.data.pairs import FileFormat, Pair, split_names
 from maskdec.tasks.generated import Example, GeneratedTask, as_example
 from maskdec.tasks.user_code import REFERENCE, blaming, imported
 from maskdec_io.domains import text_domain
-from maskdec_io.pairs import each_pair
+from maskdec_io.pairs import each_pair, phones_side
+from maskdec_io.table import Table
 from modeling_maskdec.errors import MaskDecError, MaskDecWarning
 
 HEAD_ROWS = 10_000  # kept in memory: the held-out pairs are found among them
@@ -47,6 +48,10 @@ class StreamTask(FileFormat, GeneratedTask):
         """The first rows are only a sample of what it will learn."""
         return text_domain(symbols, longest, has_tags=False, has_words=False)
 
+    def phones_side(self) -> str | None:
+        first = next(self._file_rows(), None) if isinstance(self.opened, str | PathLike) else None
+        return phones_side(first[2]) if first else None
+
     def candidates(self, split: str) -> list[Example]:
         return self._reader.head
 
@@ -70,12 +75,15 @@ class StreamTask(FileFormat, GeneratedTask):
             for row in rows:
                 yield as_example(self._renamed(row) if isinstance(row, Mapping) else row, "data.stream")
 
-    def _as_read(self) -> Iterator[Example]:
+    def _file_rows(self) -> Iterator[tuple[Pair, Sequence[Any], Table]]:
         """The rows that `maskdec data` shows. Where the columns are left at their defaults, it finds them."""
         options = {one.name: getattr(self, one.name) for one in fields(FileFormat)}
         options |= {f"{role}_column": None for role in Pair._fields if options[f"{role}_column"] == role}
         split = "train" if split_names(self.opened) else None
-        for pair, cells, table in each_pair(self.opened, split, FileFormat(**options), _warn, also="working"):
+        return each_pair(self.opened, split, FileFormat(**options), _warn, also="working")
+
+    def _as_read(self) -> Iterator[Example]:
+        for pair, cells, table in self._file_rows():
             working = cells[table.columns["working"]] if "working" in table.columns else None
             yield as_example((*pair, working) if working else pair, "data.stream")
 

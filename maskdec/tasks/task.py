@@ -117,3 +117,9 @@ class Task(ABC):
     def from_record(cls, settings: dict[str, Any]) -> Self:
         """The task again, from the settings in `record`. They are a stranger's, so they can name no file or code."""
         return cls(**settings)
+
+
+def separators(task: Any, phones: str | None) -> dict[str, Any]:
+    """As the task's fields give them. A lexicon's side of `phones` has spaces between them without being told."""
+    given = {"source": task.source_separator, "target": task.target_separator}
+    return {f"{side}_separator": " " if mark is None and side == phones else mark for side, mark in given.items()}

@@ -150,7 +150,8 @@ def _for_corrections(values: dict[str, Any], overrides: Mapping[str, Any], saved
     if pairs.mix is None and pairs.corrections is None:
         raise MaskDecError(
             f"{len(pairs.given)} pairs alone would make the model in training.start_from forget the rest: add the "
-            "pairs that it was trained on with --data.mix FILE, or pass --data.corrections false to let it forget"
+            "pairs that it was trained on with --data.mix FILE, or let it forget with --data.corrections true "
+            "(or false, to train on them as on any pairs)"
         )
     schedule = schedule_for_corrections(len(pairs.given))
     schedule = {key: value for key, value in schedule.items() if key not in overrides}

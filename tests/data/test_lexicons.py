@@ -144,3 +144,24 @@ def test_a_fault_is_named_with_its_line(tmp_path, content, cause):
 def test_any_lexicon_reads_back(tmp_path_factory, entries, gap):
     content = "\n".join(gap.join([word + variant, *numbers, phones]) for word, phones, variant, numbers in entries)
     assert read(tmp_path_factory.getbasetemp(), content).pairs == [entry[:2] for entry in entries]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("lamp l a m p 12\nlamp l o m p 95\ncat k a t 33", "the lines end in numbers"),
+        ("lamp\tl a m p\t1\nsun\ts u n\t2\ncat\tk a t\ndog\td o g\t1", "line 3 should have 3 cells"),
+        ("lamp\tl a m p\tn\nsun\ts u n\tn\ncat\tk a t\ndig\td i g\tv", "line 3 should have 3 cells"),
+        ("LAMP L AE M P\nSUN S AH N\nHOT DOG HH AA T D AO G", "line 3.*where a word has spaces"),
+    ],
+)
+def test_what_is_no_phone_is_not_read_as_one(tmp_path, content, cause):
+    with pytest.raises(MaskDecError, match=cause):
+        read(tmp_path, content)
+
+
+def test_tones_and_long_consonants_are_phones_and_a_leading_number_is_no_word(tmp_path):
+    pairs = [("ma", "m a 55"), ("ni", "n i 214"), ("cha", "tsh a 35")]
+    assert read(tmp_path, "\n".join(map(" ".join, pairs))).pairs == pairs
+    with pytest.warns(MaskDecWarning, match="left out column 1"):
+        assert read(tmp_path, "1\tlamp\tl a m p\n2\tsun\ts u n").pairs == PAIRS[:2]

@@ -60,6 +60,18 @@ def test_a_stream_has_the_rows_of_its_file(tmp_path, name, content, pairs):
     assert streamed(tmp_path / name) == shown(tmp_path / name) == pairs
 
 
+def test_a_streamed_lexicon_has_the_symbols_of_one_that_is_read_whole(tmp_path):
+    (tmp_path / "a.dict").write_text("".join(f"w{number} W AH1 N\n" for number in range(200)))
+    tasks = StreamTask(stream=tmp_path / "a.dict"), PairCorpus(train=tmp_path / "a.dict")
+    assert [task.tokenizer(reverse=False).target_symbols for task in tasks] == [[" AH1", " N", " W"]] * 2
+
+
+def test_a_stray_row_among_sums_is_named(tmp_path):
+    (tmp_path / "a.txt").write_text("".join(f"{number}+1={number + 1}\n" for number in range(300)) + "1+2+3=6\n")
+    with pytest.raises(MaskDecError, match=r"but 1, such as '1\+2\+3=6'"):
+        PairCorpus(train=tmp_path / "a.txt").model_facts()
+
+
 def test_a_stream_takes_options_a_folder_and_working_and_reads_only_as_far_as_it_is_asked(tmp_path):
     (tmp_path / "a.txt").write_text("My words\nthé:t e\n", encoding="cp1252")
     task = StreamTask(stream=tmp_path / "a.txt", delimiter=":", encoding="cp1252", skip_rows=1)

@@ -65,9 +65,17 @@ def test_text_is_guessed_at_while_it_has_a_known_letter():
 @given(st.lists(st.sampled_from(TEXTS).filter(lambda text: 0 < len(text) < 20), max_size=3))
 def test_a_widened_domain_takes_the_new_sources_and_all_the_old(sources):
     fields = operand_domain(OPERANDS)
-    before, after = domain(fields), domain(widened(fields, sources))
+    before, after = domain(fields), domain(widened(fields, sources, enough=1))
     assert not any(map(after.refusal, [*sources, *(text for text in TEXTS if not before.refusal(text))]))
     assert after.refusal("10+" + "9" * 50) and fields == operand_domain(OPERANDS)
+
+
+def test_stray_rows_teach_no_form_but_a_hundred_do():
+    fields = operand_domain(OPERANDS)
+    for start in range(0, 100, 10):
+        assert "second operator" in domain(fields).refusal("11+22+33")
+        fields = widened(fields, [f"1+2+{last}" for last in range(start, start + 10)] * 2)
+    assert not any("second operator" in rule["fault"] for rule in fields["rules"])
 
 
 def test_training_on_longer_sums_raises_that_limit_alone():

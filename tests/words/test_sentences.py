@@ -31,6 +31,7 @@ def words(text, listed=(), **settings):
         ("'rock'n'roll' isn’t the dogs'—or_so", [], ["rock'n'roll", "isn't", "the", "dogs", "or", "so"]),
         ("हिन्दी भाषा। cafe\u0301\u00a0می\u200cروم", [], ["हिन्दी", "भाषा", "cafe\u0301", "می\u200cروم"]),
         ("At 9 a.m., e-mail 'em.", ["a", "a.", "a.m.", "e", "e-mail", "em", "'em"], ["At", "a.m.", "e-mail", "'em"]),
+        ("get ‘em", ["em", "'em"], ["get", "'em"]),
         ("l'homme, l'ami", ["l'", "homme"], ["l'", "homme", "ami"]),
         ("cat's dog's don't", ["cat", "'s", "don"], ["cat", "'s", "dog's", "don't"]),
         ("[noise] <unk>, [hm]", ["[noise]", "<unk>", "noise"], ["[noise]", "<unk>", "hm"]),
@@ -67,6 +68,10 @@ def test_splitting_loses_nothing_and_a_listed_entry_is_found_whole(text, listed)
         ("wasn’t", ["wasn't"], "wasn't"),
         ("wasn't", ["WASN’T"], "WASN’T"),
         ("lam\xadp\u200b", ["lamp"], "lamp"),
+        ("\u202alamp\u202c\u200e", ["lamp"], "lamp"),
+        ("‘em", ["em", "'em"], "'em"),
+        ("weʼll", ["well", "we'll"], "we'll"),
+        ("e\u2011mail", ["e-mail"], "e-mail"),
     ],
 )
 def test_case_apostrophes_and_invisible_marks_never_lead_to_another_word(word, listed, found):

@@ -98,7 +98,7 @@ def test_a_number_alone_is_refused_even_by_a_model_that_knows_its_digits(speaker
     domain = model.config.domain
     monkeypatch.setattr(model.config, "domain", domain | {"symbols": [*domain["symbols"], "3"], "rules": []})
     assert piped(model, tokenizer)("33", lexicon={"33": "TH"})[0]["generated_text"] == "TH"
-    with pytest.raises(MaskDecError, match="is a number"):
+    with pytest.raises(MaskDecError, match="has a number"):
         piped(model, tokenizer)("3.3")
 
 

@@ -96,6 +96,11 @@ function read(typed, allowUnfamiliar) {
   const takes = `This model takes ${config.domain?.takes ?? "inputs like those of its training"}`;
   if (fault && !allowUnfamiliar) throw Object.assign(Error(`${input} ${fault}. ${takes}.`), { unfamiliar: !isStray });
   if (isStray) throw Error(`${input} has a symbol that is unknown to this model: ${named(unseen)}.`);
+  const [word] = withTags(text);
+  const hasNumber = /^[^\p{L}_]*\p{Nd}[^\p{L}_]*$/u.test(word) || unseen.some((one) => !isTag(one) && /\p{Nd}/u.test(one));
+  if (spelling.framed && spelling.target_separator && hasNumber && !allowUnfamiliar) {
+    throw Object.assign(Error(`${input} has a number: spell it out.`), { unfamiliar: true });
+  }
 
   const inOrder = (some) => (spelling.reverse ? some.toReversed() : some);
   const part = (tags) => inOrder(tokens.filter((one) => isTag(one) === tags).map((one) => (unseen.includes(one) ? "<unk>" : one)));
