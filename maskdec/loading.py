@@ -48,7 +48,8 @@ def load_model(
 def usable_device(name: str | torch.device | None) -> torch.device:
     """The CPU unless another is named."""
     try:
-        return torch.zeros(1, device=name or "cpu").device
+        (probe := torch.zeros(1, device=name or "cpu")).item()  # the device `meta` holds no numbers
+        return probe.device
     except (RuntimeError, AssertionError, ImportError) as error:  # torch's word for it depends on the device
         raise MaskDecError(f"cannot use the device {str(name)!r}: {str(error).splitlines()[0]:.200}") from None
 

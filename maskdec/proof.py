@@ -7,6 +7,7 @@ so `check` runs the contexts that its examples meet.
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from maskdec.tasks.found import FoundFunction
 from maskdec.tasks.generated import Example
 from maskdec.threads import sharing_cores
 from maskdec.training.batches import IGNORED, Examples
+from modeling_maskdec.domain import named
 from modeling_maskdec.errors import MaskDecError
 from modeling_maskdec.generation_maskdec import LIMITS, TOKEN_IDS, TRAINER_MAX_LENGTH, beyond_greedy
 from modeling_maskdec.pipeline_maskdec import answer_texts, encode_batch
@@ -99,11 +101,16 @@ def check(model: Any, tokenizer: Any, pairs: Iterable[Pair] = (), function: Any 
     pairs = list(dict.fromkeys(given))
     if not pairs:
         raise MaskDecError("A check needs pairs or a function.")
+    if new := tokenizer.unseen(chain.from_iterable(tokenizer.split_texts(pair.source for pair in pairs)), False):
+        raise MaskDecError(f"The examples have a symbol that is unknown to this model: {named(new)}.")
     examples = Examples.encode(pairs, tokenizer, task)
     if tokenizer.working and not set(tokenizer.convert_ids_to_tokens(examples.targets.ids.unique())) & {
         *tokenizer.working
     }:
-        raise MaskDecError("The model writes working, which these examples lack: name its function with --function.")
+        raise MaskDecError(
+            "The model writes working, which these examples lack. Name a function that returns it with --function, "
+            "or score the answers alone with `maskdec evaluate`."
+        )
     rows, steps, tally = _tallied(model, examples)
     checked = defaultdict(list)
     firsts = np.unique(tally.context * len(tokenizer) + tally.wanted, return_index=True)[1]

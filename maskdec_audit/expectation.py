@@ -48,6 +48,8 @@ class Expectation:
             raise AuditError(f"the keys of expect must be among {list(self.sides)}, not {list(self.rules)}")
         lists = {name: rules if isinstance(rules, list | tuple) else [rules] for name, rules in self.rules.items()}
         self.listed = [(name, rule) for name, rules in lists.items() for rule in rules if rule is not None]
+        if not self.listed:
+            raise AuditError("expect holds no rule, so it would judge nothing")
         self.by_layer: dict[str, dict[Any, Any]] = {}  # as matched in evaluation mode, since training may drop layers
         heads = probe.subject.config.sizes("num_attention_heads") or {call.heads for call in probe.watch(probe.plain)}
         self.heads = max(heads, default=1)

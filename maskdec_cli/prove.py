@@ -28,14 +28,14 @@ def main(argv: Sequence[str]) -> int:
 
     model, tokenizer = load_model(args.model, device=args.device)
     result: Check | Proof
+    pairs = read_pairs(args.data, None, FileFormat(**format_options(args))) if args.data else []
     if args.function or args.data:
-        pairs = read_pairs(args.data, None, FileFormat(**format_options(args))) if args.data else []
         result = check(model, tokenizer, pairs, args.function)
         field, failure = {}, "Check failed"
         passed = [
             f"Checked: all {result.contexts:,} contexts that {result.examples:,} examples meet give the right token.",
             f"The longest source has {result.longest_source:,} symbols. Other contexts are unchecked: an estimated "
-            f"{100 * result.unmet_share:.2g}% of the steps of a long input are in one that was not yet met.",
+            f"{100 * result.unmet_share:.3g}% of the steps of a long input are in one that was not yet met.",
         ]
     else:
         result = prove(model, tokenizer, MAX_CONTEXTS if args.max_contexts is None else args.max_contexts)
@@ -53,6 +53,8 @@ def main(argv: Sequence[str]) -> int:
         print(passed[0], f"Smallest logit margin: {margin:.2f}, in {where}.", passed[1], sep="\n")
     elif result.counterexample:
         print(f"Counterexample: the model answers {result.problem} with {result.answer} (margin {margin:.2f}).")
+        if listed := dict(pairs).get(result.problem):
+            print(f"The answer in {args.data} is {listed}.")
     else:
         print(f"{failure}: in {where} the right token leads by {margin:.2g}, not {result.required_margin:.2g}.")
     return int(not result.passed)

@@ -48,6 +48,8 @@ class WrittenFiles:
 
     def check(self, names: Iterable[str]) -> None:
         """Refuse if a file of the user's has one of these names, or the name of a folder above one."""
+        if self.folder.is_file():
+            raise MaskDecError(f"{self.folder} is a file; name a folder")
         names = set(names)
         above = {parent.as_posix() for name in names for parent in Path(name).parents}
         taken = [name for name in names if (self.folder / name).exists() and not self.is_ours(name)]

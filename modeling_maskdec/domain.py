@@ -30,7 +30,7 @@ class Domain:
 
     def refusal(self, tokens: Tokens) -> str | None:
         """Why the model cannot answer, as the end of a sentence about the input."""
-        fault = self._fault(tokens) if self.fields else None
+        fault = self.fault(tokens)
         return fault and f"{fault}. This model takes {self.fields.get('takes', 'inputs like those of its training')}"
 
     def doubt(self, tokens: Tokens) -> str | None:
@@ -55,7 +55,10 @@ class Domain:
         rows = [*(reversed(tokens) if is_reversed(self.config) else tokens), mark].index(mark)
         return (rows + 1) * len(tokens) if rows else 0  # the answer has a row too
 
-    def _fault(self, tokens: Tokens) -> str | None:
+    def fault(self, tokens: Tokens) -> str | None:
+        """What puts a source outside the domain."""
+        if not self.fields:
+            return None
         if not tokens:
             return "is empty"
         if unknown := self._unknown(tokens):

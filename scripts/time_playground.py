@@ -28,7 +28,7 @@ KEYSTROKE = """(text) => new Promise((done) => {
         }));
     }).observe(document.body, { attributeFilter: ["aria-busy"] });
     byId("text").value = text;
-    byId("text").dispatchEvent(new Event("input", { bubbles: true }));
+    ask({ text, step: null });
 })"""
 
 

@@ -36,6 +36,7 @@ def sample_texts(config: Any, tokenizer: Any) -> list[str]:
     for _ in range(SAMPLES):
         with suppress(MaskDecError):
             text = "".join(random.choices(symbols, k=random.randint(1, LONGEST_SAMPLE)))
+            text = text.removeprefix(tokenizer.source_separator or "")
             texts.append(checked_text(config, tokenizer, text, allow_unfamiliar=True))
     return texts
 

@@ -1,6 +1,7 @@
 """Learns the hidden state of a task as a small automaton, by merging states (RPNI, from AALpy)."""
 
 import warnings
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from aalpy.learning_algs.general_passive.GeneralizedStateMerging import Instrume
 from maskdec.finding.keys import Steps
 
 MOST_STATES = 64
+FEWEST_OF_AN_ANSWER = 10
 FIRST_PAIRS, ROUNDS = 500, 4  # it starts from the shortest pairs, and each round adds as many that it got wrong
 
 Word = tuple[str, ...]
@@ -39,7 +41,11 @@ def find_automaton(steps: Steps) -> dict[str, str] | None:
     for word, label in _labelled(pairs, is_mealy):
         if labels.setdefault(word, label) != label:
             return None
-    sample = list(labels.items())[:FIRST_PAIRS]
+    # Any count fits an automaton as far as the pairs go. It shows by rare answers, or by new ones at the last length.
+    longest = len(pairs[-1][0])
+    sample = [(word, label) for word, label in labels.items() if len(word) < longest][:FIRST_PAIRS]
+    if not sample or min(Counter(labels.values()).values()) < FEWEST_OF_AN_ANSWER:
+        return None
     for _ in range(ROUNDS):
         try:
             with warnings.catch_warnings(action="ignore"):  # of moves and outputs that no pair has
@@ -52,7 +58,7 @@ def find_automaton(steps: Steps) -> dict[str, str] | None:
             states = dict.fromkeys([machine.initial_state, *machine.states])
             names = {state: f"q{number}" for number, state in enumerate(states)}
             return {f"{names[state]} {one}": names[to] for state in names for one, to in state.transitions.items()}
-        sample += wrong[:FIRST_PAIRS]
+        sample += [(word, label) for word, label in wrong if len(word) < longest][:FIRST_PAIRS]
     return None
 
 

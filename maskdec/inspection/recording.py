@@ -82,7 +82,7 @@ def record(
         output = model(**inputs, decoder_input_ids=sequence[:, :-1], output_attentions=True, use_cache=False)
 
     cut = None if sequence[0, -1] == config.eos_token_id else "got an answer that was cut short"
-    reasons = filter(None, (domain.refusal(tokens) or domain.doubt(tokens), cut))
+    reasons = filter(None, (domain.fault(tokens) or domain.doubt(tokens), cut))
     doubts = [f"The input {quoted(text)} {reason}, so the result may be wrong." for reason in reasons]
     for doubt in doubts:
         warnings.warn(doubt, MaskDecWarning, stacklevel=3)

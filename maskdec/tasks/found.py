@@ -9,6 +9,7 @@ from typing import Any
 
 from maskdec.data.pairs import Pair
 from maskdec.tasks.function import FunctionTask
+from maskdec.tasks.generated import as_example
 from maskdec.tasks.pairs import PairCorpus
 from maskdec.tasks.task import Task
 from modeling_maskdec.errors import MaskDecError
@@ -73,7 +74,8 @@ class FoundPairs(_Found, PairCorpus):
         if isinstance(self.train, list | tuple):
             from datasets import Dataset  # a second of imports that a file does not need
 
-            object.__setattr__(self, "train", Dataset.from_list([Pair(*pair)._asdict() for pair in self.train]))
+            rows = [as_example(row, "the list of pairs")._asdict() for row in self.train]
+            object.__setattr__(self, "train", Dataset.from_list(rows))
         super().__post_init__()
 
     @property

@@ -84,7 +84,7 @@ class DrawnTask(GeneratedTask):
     def _examples(self, stream: str, shortest: int, longest: int) -> Iterator[Example]:
         random = Random(f"{self.seed} {stream}")
         while True:
-            yield as_example(self.draw(random, random.randint(shortest, longest)), f"data.{self.name}")
+            yield as_example(self.draw(random, random.randint(shortest, longest)), "data.function")
 
 
 @dataclass(frozen=True, kw_only=True)

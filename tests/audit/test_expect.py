@@ -255,3 +255,9 @@ def test_a_failed_check_shows_its_leak_in_the_grid_and_in_the_picture():
 def test_a_bad_expectation_names_its_cause(mistral, expect, message):
     with pytest.raises(MaskDecError, match=message):
         audit_model(mistral, expect=expect)
+
+
+@pytest.mark.parametrize("expect", [[], [None, None], {"decoder": None}])
+def test_an_expectation_that_judges_nothing_is_refused(mistral, expect):
+    with pytest.raises(MaskDecError, match="no rule"):
+        audit_model(mistral, expect=expect)

@@ -286,6 +286,8 @@ def test_a_student_on_a_phone_in_the_dark(visit):
     page.get_by_text("Ask anyway").tap()
     assert "may be wrong" in settled(page).inner_text("#doubts")
     assert labels(page, "keys") == page.locator("#attention .queries .labels text:first-child").all_text_contents()
+    page.fill("#text", "1000+2")
+    assert "over 3 digits" in settled(page).inner_text("#refusal")
 
 
 def test_long_inputs_give_way_to_newer_ones_or_are_refused(visit):

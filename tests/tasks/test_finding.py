@@ -208,6 +208,13 @@ def test_a_few_pairs_are_no_evidence(tmp_path):
         found.save(tmp_path / "found.yaml")
 
 
+@pytest.mark.parametrize("count", [len, lambda text: text.count("a")])
+def test_a_count_does_not_pass_for_an_automaton(count):
+    random = Random(0)
+    words = {"".join(random.choices("abc", k=random.randint(1, 9))) for _ in range(3000)}
+    assert not find_masks([{"source": word, "target": str(count(word))} for word in sorted(words)]).found
+
+
 def test_the_data_is_never_overwritten(tmp_path, capsys):
     file = written(drawn(add, 50), tmp_path)
     assert main(["find-masks", "--data", str(file), "--output", str(file)]) == 2
@@ -228,3 +235,5 @@ def test_a_model_with_an_automaton_is_right_at_100_times_the_length_and_is_only_
     assert main(["prove", str(folder), "--data", str(written(pairs, tmp_path))]) == 0
     printed = capsys.readouterr().out
     assert printed.startswith("Checked: all") and "prove" not in printed.lower() and "proof" not in printed.lower()
+    assert main(["prove", str(folder), "--data", str(written([("xyz", "0"), *pairs[:9]], tmp_path))]) == 2
+    assert "unknown to this model: 'x'" in capsys.readouterr().err

@@ -44,7 +44,7 @@ def test_seeds_share_a_row_and_other_recipes_do_not(runs, capsys, monkeypatch):
 def test_a_length_past_the_models_limit_has_no_score(runs, capsys):
     out, err = lengths(capsys, runs / "good", "--lengths", 1000, 10**12, "--count", 3)
     assert out.split()[-2:] == ["100", "."]
-    assert "max_source_length of 1,000" in err
+    assert "max_source_length is 1,000" in err
 
 
 def test_pairs_are_scored_by_the_length_of_their_sources(runs, tmp_path, capsys):

@@ -83,7 +83,7 @@ byId("undo").onclick = () => ask({ off: null, mistake: null, cells: null });
 byId("anyway").onclick = () => ask({ unfamiliar: "yes" });
 byId("ask").oninput = () => {
   const text = [byId("text").value, ...all("#tags").map(({ value }) => value)].join("\t");
-  ask({ text, step: null });
+  ask({ text, step: null, unfamiliar: null });
 };
 byId("ask").onsubmit = (event) => event.preventDefault();
 
