@@ -90,7 +90,7 @@ def render_card(repo_id: str, facts: dict[str, Any], existing: str | None = None
 def _with_entries(typed: str, entries: dict[str, Any]) -> str:
     """The rest is copied as text. Parsed and written again, the language `no` would be `false`, and comments lost."""
     root, lines = yaml.compose(typed), typed.splitlines()
-    if root is None or root.flow_style:
+    if not isinstance(root, yaml.MappingNode) or root.flow_style:
         return CardData(**(yaml.safe_load(typed) or {}) | entries).to_yaml() + "\n"
     starts = {key.start_mark.line: key.value for key, _ in root.value}
     kept, key = [], None
