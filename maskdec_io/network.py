@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache, partial
 from pathlib import Path
@@ -22,6 +23,8 @@ PART_ELEMENTS = 180_000  # source tokens times the width, few enough to stay in 
 LEAST_ROWS = 32  # in a part, so that each weight that is fetched serves many
 ROWS_FOR_A_THREAD = 4
 SHARED_FROM_WIDTH = 192  # a narrower product is over before a second thread has started on it
+LEAST_CORES_USED = 1.7  # below this, threads that share a product are waiting for a core that another program has
+ALONE_FOR_RUNS = 40  # then one thread works for this many times as long as that run took
 PLANNED_TO_LENGTH = 128  # memory is planned for each new shape, which pays only where a few shapes keep coming back
 
 Written = tuple[list[int], float]  # a row's tokens, and their log-probability
@@ -36,6 +39,7 @@ class Network:
         self.graph, self.config, self.threads = graph, config, threads or usable_cores()
         self.session = cache(partial(_open, graph, graph_id))
         self.pool = ThreadPoolExecutor(self.threads)
+        self.alone_until = -math.inf
 
     def __call__(self, rows: list[list[int]], max_new_tokens: int) -> list[Written]:
         """`rows` should be sorted by length, since each part is padded to its own longest."""
@@ -43,12 +47,21 @@ class Network:
         threads = min(self.threads, math.ceil(len(rows) / ROWS_FOR_A_THREAD))
         size = math.ceil(len(rows) / (threads * math.ceil(len(rows) / (fitting * threads))))  # as many for each thread
         if size >= len(rows):
-            threads = self.threads if self.config.d_model >= SHARED_FROM_WIDTH else 1
-            plans = len(rows) == 1 and len(rows[0]) + max_new_tokens <= PLANNED_TO_LENGTH
-            return self._run(self.session(threads, plans), max_new_tokens, rows)
+            return self._run_lone_part(max_new_tokens, rows)
         parts = [rows[start : start + size] for start in range(0, len(rows), size)]
         results = self.pool.map(partial(self._run, self.session(1, False), max_new_tokens), parts)
         return [row for part in results for row in part]
+
+    def _run_lone_part(self, most: int, rows: list[list[int]]) -> list[Written]:
+        shares = self.config.d_model >= SHARED_FROM_WIDTH and time.perf_counter() >= self.alone_until
+        plans = len(rows) == 1 and len(rows[0]) + most <= PLANNED_TO_LENGTH
+        session = self.session(self.threads if shares else 1, plans)
+        start, used = time.perf_counter(), time.process_time()
+        written = self._run(session, most, rows)
+        elapsed = time.perf_counter() - start
+        if shares and time.process_time() - used < LEAST_CORES_USED * elapsed:
+            self.alone_until = start + ALONE_FOR_RUNS * elapsed
+        return written
 
     def _run(self, session: onnxruntime.InferenceSession, most: int, rows: list[list[int]]) -> list[Written]:
         length = max(1, *map(len, rows))

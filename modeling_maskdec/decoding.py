@@ -116,6 +116,12 @@ def _encode(model: Any, source: dict[str, Tensor]) -> MaskDecEncoderOutput:
     rows = max(ENCODER_ELEMENTS // (model.config.ffn_dim * ids.shape[1]), 1)
     if rows >= len(ids) or not ids.is_cpu:
         return encoder(**source)
+    keep_freed_memory()
     starts = range(0, len(ids), rows)
     parts = [encoder(**{name: value[first : first + rows] for name, value in source.items()}) for first in starts]
     return MaskDecEncoderOutput(**{name: torch.cat([part[name] for part in parts]) for name in parts[0]})
+
+
+def keep_freed_memory() -> None:
+    """Until glibc has freed one large block, it hands every large tensor back, and each new one faults its pages in."""
+    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from modeling_maskdec.attention import MANY_HEADS, fast_attention
+from modeling_maskdec.decoding import keep_freed_memory
 from modeling_maskdec.layers import Attention
 from modeling_maskdec.masks import to_additive
 
@@ -21,8 +22,7 @@ VECTOR_WIDTH = 16  # softmax over fewer keys than this falls back to scalar code
 
 def tune_for_cpu(model: nn.Module) -> None:
     """Give the modules of one model the functions below. Its weights, and what it saves, stay as they are."""
-    # Until glibc has freed one large block, it hands every large tensor back, and each new one faults its pages in.
-    torch.empty(31 * 2**20, dtype=torch.uint8, device="cpu")
+    keep_freed_memory()
     for module in model.modules():
         if isinstance(module, Attention):
             module.kernel = attention

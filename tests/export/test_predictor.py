@@ -4,6 +4,7 @@ import json
 import shutil
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 import onnxruntime
@@ -157,3 +158,20 @@ def test_the_folders_own_script_answers_a_line_for_each_line(bare_python, copied
     assert (result.returncode, result.stdout.splitlines()) == (2, [box, "", dish])
     assert "line 2" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_lone_row_takes_one_thread_for_a_while_after_the_others_found_no_core(monkeypatch):
+    network, clocks, asked = Predictor(EXPORT, threads=4).network, {"wall": 0.0, "processor": 0.0}, []
+    fake = SimpleNamespace(perf_counter=lambda: clocks["wall"], process_time=lambda: clocks["processor"])
+    monkeypatch.setattr("maskdec_io.network.time", fake)
+    monkeypatch.setattr("maskdec_io.network.SHARED_FROM_WIDTH", 1)
+    network.session = lambda threads, _plans: threads
+    for free_cores in [4, 1, 1, *[4] * 50]:
+
+        def run(threads, *_, free_cores=free_cores):
+            clocks.update(wall=clocks["wall"] + 1, processor=clocks["processor"] + min(threads, free_cores))
+            asked.append(threads)
+
+        network._run = run
+        network([[1]], 5)
+    assert asked[:4] == [4, 4, 1, 1] and asked[-2:] == [4, 4]
