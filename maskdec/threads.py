@@ -20,7 +20,7 @@ from maskdec_io.cores import allowed_cores, usable_cores
 
 DEFAULT_THREADS = torch.get_num_threads()
 MOST_THREADS = 8  # the operations of these small models leave more threads little to do but wait
-READING_SECONDS = 0.1
+FIRST_READING_SECONDS, READING_SECONDS = 0.04, 0.1  # the system counts in hundredths
 SPARE = 0.3  # of a core, that other programs may use before it counts as taken
 USER_SETTINGS = "OMP_NUM_THREADS", "MKL_NUM_THREADS"
 USER_WAITING = "OMP_WAIT_POLICY", "GOMP_SPINCOUNT"
@@ -58,13 +58,14 @@ def sharing_cores(model: Any, *, reproducible: bool = False) -> Iterator[None]:
 
 class CoreMeter:
     def __init__(self) -> None:
-        self.cores = allowed_cores()
+        self.cores, self.interval = allowed_cores(), FIRST_READING_SECONDS
         self.read_at, self.offered = time.monotonic(), self._seconds_offered()
 
     def free_cores(self) -> int | None:
         """How many cores were idle or ours since the last reading. None if that was only a moment ago."""
-        if (elapsed := time.monotonic() - self.read_at) < READING_SECONDS:
+        if (elapsed := time.monotonic() - self.read_at) < self.interval:
             return None
+        self.interval = READING_SECONDS
         earlier, self.read_at, self.offered = self.offered, self.read_at + elapsed, self._seconds_offered()
         return int((self.offered - earlier) / elapsed + SPARE)
 

@@ -3,9 +3,12 @@
 import os
 import subprocess
 import sys
+from collections.abc import Callable
 from contextlib import nullcontext
+from functools import partial
 from pathlib import Path
 from random import Random
+from timeit import repeat
 from typing import Any
 
 import torch
@@ -30,16 +33,18 @@ for name in USER_SETTINGS:  # the benchmark set them, and maskdec would leave su
 
 
 def beside(build: str, **arguments: Any) -> Trial:
+    """Starting and ending the other process is not counted."""
     trial = call(build, arguments)
+    overhead = min(repeat(partial(_beside_spinning, int), number=1))
+    return trial._replace(run=partial(_beside_spinning, trial.run), loading_seconds=overhead)
 
-    def run() -> Any:
-        with subprocess.Popen([sys.executable, "-SI", "-c", "while True: pass"]) as spinning:
-            try:
-                return trial.run()
-            finally:
-                spinning.kill()
 
-    return trial._replace(run=run)
+def _beside_spinning(work: Callable[[], Any]) -> Any:
+    with subprocess.Popen([sys.executable, "-SI", "-c", "while True: pass"]) as spinning:
+        try:
+            return work()
+        finally:
+            spinning.kill()
 
 
 def training(shares: bool = True) -> Trial:
