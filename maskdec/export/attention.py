@@ -37,7 +37,10 @@ def attention(
         return _appending(result, query, key, value, masking)
     turned = op.Transpose(key.get(), perm=[0, 1, 3, 2], depth=query.value.depth)
     scores = op.Mul(op.MatMul(query.get(), turned), head_width**-0.5)
-    return result.of(op.MatMul(masking.blind(op.Softmax(reduce(op.Add, masking.added, scores))), value.get()))
+    weights = op.Softmax(reduce(op.Add, masking.added, scores))
+    if sighted is not None and sighted.depth < weights.depth:  # once, and not at every step
+        return result.of(op.MatMul(weights, masking.blind(value.get())))
+    return result.of(op.MatMul(masking.blind(weights), value.get()))
 
 
 def _from_many_queries(result: Result, query: Traced, key: Traced, value: Traced, masking: Masking) -> Traced:
@@ -56,9 +59,9 @@ def _appending(result: Result, query: Traced, key: Traced, value: Traced, maskin
     assert key.appended and value.appended
     (keys, new_key), (values, new_value) = key.appended, value.appended
     batch, heads, _, head_width = query.shape
-    past, total = (op.Cast(Traced.of(part.shape[2]).value, to=TensorProto.INT32) for part in (keys, key))
-    lengths = op.Expand(past, shape_value((batch,))), total
-    inputs = *_as_one_product(list(map(_joined, (query, new_key, new_value)))), keys.get(), values.get(), *lengths
+    past = op.Cast(Traced.of(keys.shape[2]).value, to=TensorProto.INT32)
+    lengths = op.Expand(past, shape_value((batch,))), op.Add(past, np.int32(1))
+    inputs = *_as_one_product([query, new_key, new_value]), keys.get(), values.get(), *lengths
     added = [given for term in masking.added for given in (ABSENT, ABSENT, ABSENT, term)]
     output, *caches = op.GroupQueryAttention(
         *inputs, *added, num_heads=heads, kv_num_heads=heads, outputs=3, domain=RUNTIME_DOMAIN
@@ -67,16 +70,16 @@ def _appending(result: Result, query: Traced, key: Traced, value: Traced, maskin
     return result.of(masking.blind(output, 1), (batch, 1, heads * head_width))
 
 
-def _as_one_product(parts: list[Value]) -> list[Value]:
+def _as_one_product(parts: list[Traced]) -> list[Value]:
     """The query, key and value from their weights side by side, if each comes straight from the same input."""
-    nodes = [part.node for part in parts if part.node and part.node.operator.startswith("MatMul")]
+    nodes = [node for part in parts if (node := part.value.node) and node.operator.startswith("MatMul")]
     if len(nodes) < len(parts) or len({(node.inputs[0].name, node.operator) for node in nodes}) > 1:
-        return parts
+        return list(map(_joined, parts))
     inputs = [
         given[0] if not np.ndim(given[0].constant) else np.concatenate([np.asarray(one.constant) for one in given], -1)
         for given in zip(*(node.inputs for node in nodes), strict=True)
     ]
-    return [getattr(op, nodes[0].operator)(*inputs, **nodes[0].attributes), ABSENT, ABSENT]
+    return [op.Unsqueeze(getattr(op, nodes[0].operator)(*inputs, **nodes[0].attributes), [1]), ABSENT, ABSENT]
 
 
 def _is_unsplit(part: Traced) -> bool:

@@ -12,8 +12,9 @@ BRANCHES = 8  # of the search: a turn of a loop costs more than a few comparison
 
 def linear(result: Result, states: Traced, weight: Traced, bias: Traced | None = None) -> Traced:
     matrix = np.asarray(weight.get().constant).T
-    # Only Gemm adds a bias, and it takes only a matrix. The projections, which have none, keep attention's shape.
-    inputs, stored = (states.get(), result.shape) if bias is None else (states.rows(), as_matrix(result.shape))
+    # Only Gemm adds a bias, and it takes only a matrix. Projections of many steps keep attention's shape.
+    keeps_shape = bias is None and states.shape[-2] != 1
+    inputs, stored = (states.get(), result.shape) if keeps_shape else (states.rows(), as_matrix(result.shape))
     shift = ABSENT if bias is None else bias.get()
     if result.ranges:
         return result.of(_quantised_product(inputs, *result.ranges[weight.get().name], matrix, shift), stored)

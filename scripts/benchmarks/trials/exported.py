@@ -34,7 +34,7 @@ def rows(workload: Workload, folder: Path, threads: int, **_unused: object) -> T
 def long_sum(folder: Path, problem: str, answer: str, threads: int, **_unused: object) -> Trial:
     """Tokenising is not timed."""
     predictor = Predictor(folder, threads=threads)
-    predictor("1+1")
+    predictor.network([[1]], 1)  # loads the graph
     sources = predictor.tokenizer.encode_texts([problem])
     (limit,) = predictor.answerer.limits([problem])
 
