@@ -138,8 +138,8 @@ class Answerer:
             return text
         text = checked_text(self.config, self.tokenizer, text, self.allow_unfamiliar)
         if self.tokenizer.framed and self.tokenizer.target_separator is not None and not self.allow_unfamiliar:
-            word, known = text.partition(TAGS_START)[0], "".join(self.tokenizer.source_symbols or text)
-            has_new_digit = any(digit not in known for digit in re.findall(r"\d", word))
+            word, known = text.partition(TAGS_START)[0], self.tokenizer.source_symbols or text
+            has_new_digit = any(digit not in "".join(known) for digit in re.findall(r"\d", word))
             if has_new_digit or NUMERAL.fullmatch(word):  # even if `3-D` taught it a digit
                 raise MaskDecError(f"The input {quoted(text)} has a number: spell it out, or list it. {OVERRIDE}")
         if self.beams > 1 and self.beams * len(text) > MOST_BEAM_TOKENS:

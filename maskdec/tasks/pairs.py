@@ -9,7 +9,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import chain
+from itertools import chain, islice
 from random import Random
 from typing import Any, ClassVar, Self
 from zlib import crc32
@@ -230,7 +230,8 @@ class PairCorpus(FileFormat, Task):
     def _holds_sums(self) -> bool:
         if any(self._separators.values()) or self.feature_column:
             return False
-        others = [(a, b) for a, b in self.given if not (parse_problem(a) and re.fullmatch(r"\s*-?[0-9]+\s*", b))]
+        strays = ((a, b) for a, b in self.given if not (parse_problem(a) and re.fullmatch(r"\s*-?[0-9]+\s*", b)))
+        others = list(islice(strays, self._rows_to_teach_a_form))
         if 0 < len(others) < self._rows_to_teach_a_form and self.working is None:
             raise MaskDecError(
                 f"data.train: all pairs have two whole numbers and a whole answer but {len(others)}, such as "
@@ -238,7 +239,7 @@ class PairCorpus(FileFormat, Task):
             )
         return not others
 
-    @property
+    @cached_property
     def _rows_to_teach_a_form(self) -> int:
         return min(ROWS_TO_TEACH_A_FORM, len({pair.source for pair in self.given}) // 10 + 1)
 
